@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-Message = dict[str, Any]
+from rlvrlab.core.images import Image
+
+Message = dict[str, Any]  # "role" and "content", which is text; "images", one for each IMAGE mark in it
 TokenIds = tuple[int, ...]
 
 # Names of per-token channels that the loop's own parts agree on.
@@ -49,6 +51,7 @@ class Problem:
     extra: dict[str, Any] = field(default_factory=dict)  # the row's other columns, as the file has them
     demonstration: str | None = None  # a worked response, for supervised training
     history: tuple[Label, ...] = ()  # oldest first, ending in `answer`; empty if it has only ever had the file's
+    images: tuple[Image, ...] = ()  # one for each IMAGE mark in the prompt
 
     @property
     def label(self) -> Label:
@@ -65,7 +68,7 @@ class Problem:
     def withheld(self, columns: Iterable[str] = ()) -> "Problem":
         """The prompt and the named columns alone: any other column may hold the answer."""
         kept = {name: self.extra[name] for name in columns if name in self.extra}
-        return Problem(self.id, self.prompt, None, kept, None, (Label(None, Origin.NONE, 0.0),))
+        return replace(self, answer=None, extra=kept, demonstration=None, history=(Label(None, Origin.NONE, 0.0),))
 
     @property
     def text(self) -> str:
