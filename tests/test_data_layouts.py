@@ -22,7 +22,6 @@ VERL = {
     "extra_info": {"index": 3, "weight": 0.5},
     "images": [],
 }
-PNG = b"\x89PNG\r\n\x1a\n"
 
 
 @pytest.fixture
@@ -92,20 +91,6 @@ def test_an_id_follows_the_content_of_the_prompt(read):
     same = read({"question": "q", "answer": 1}, {"problem": " q\r\n"}, {"messages": [USER, REPLY]})
     others = read({"question": "Q"}, {"messages": [SYSTEM, USER]})
     assert len({p.id for p in same}) == 1 and len({p.id for p in same + others}) == 3
-
-
-@pytest.mark.parametrize(
-    "row",
-    [
-        VERL | {"images": [{"bytes": PNG, "path": None}]},
-        {"prompt": "q", "image": "figures/1.png"},
-        {"prompt": "q", "figure": {"bytes": PNG}},
-        {"prompt": [{"role": "user", "content": [{"type": "image", "text": None}, {"type": "text", "text": "q"}]}]},
-    ],
-)
-def test_a_row_with_an_image_is_refused(read, row):
-    with pytest.raises(UserError, match="row 1: the row holds an image"):
-        read(row, parquet=True)
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from rlvrlab.data.rows import MAX_ROW_CHARACTERS, TOO_LARGE, Note, Rows, charact
 from rlvrlab.data.text import open_bytes
 
 ROWS_AT_ONCE = 256
+ROWS_WITH_BYTES_AT_ONCE = 16  # each may hold megabytes of images
 
 
 def parquet(path: Path) -> Rows:
@@ -22,12 +23,12 @@ def parquet(path: Path) -> Rows:
 
     try:
         with open_bytes(path) as file:
-            table = pq.ParquetFile(file)
+            table = pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False)  # or it reads whole row groups
             if len(set(table.schema_arrow.names)) < len(table.schema_arrow.names):
                 raise UserError(f"{path}: two columns have the same name. Rename one.")
             batches = (
                 {name: as_written(batch[name]).to_pylist() for name in batch.schema.names}
-                for batch in table.iter_batches(ROWS_AT_ONCE)
+                for batch in table.iter_batches(_rows_at_once(table.schema_arrow))
             )
             yield from _numbered(str(path), batches)
     except (pa.ArrowException, OSError, EOFError, ValueError) as error:
@@ -78,10 +79,26 @@ def _dataset_rows(name: str, loaded: Any, split: str | None, note: Note) -> Rows
     if isinstance(loaded, dict):
         split = choose_split(name, loaded, split, note)
         name, loaded = f"{name}, split {split}", loaded[split]
+    _leave_images_encoded(loaded.info.features)
     try:
-        yield from _numbered(name, loaded.with_format(None).iter(ROWS_AT_ONCE))
+        yield from _numbered(name, loaded.with_format(None).iter(_rows_at_once(loaded.data.schema)))
     except (ImportError, OSError, ValueError) as error:
-        raise UserError(f"{name} cannot be decoded: {first_line(error)}. Keep only its text columns.") from None
+        raise UserError(f"{name} cannot be decoded: {first_line(error)}. Keep only text and images.") from None
+
+
+def _leave_images_encoded(feature: Any) -> None:
+    """So that rows hold each file's own bytes."""
+    if type(feature).__name__ == "Image":
+        feature.decode = False
+    elif hasattr(feature, "feature"):  # a list
+        _leave_images_encoded(feature.feature)
+    elif isinstance(feature, dict | list):
+        for inner in feature.values() if isinstance(feature, dict) else feature:
+            _leave_images_encoded(inner)
+
+
+def _rows_at_once(schema: Any) -> int:
+    return ROWS_WITH_BYTES_AT_ONCE if "binary" in str(schema.types) else ROWS_AT_ONCE
 
 
 def _numbered(name: str, batches: Iterable[dict[str, list[Any]]]) -> Rows:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from rlvrlab.core.errors import UserError
 from rlvrlab.data import arrow_rows, csv_rows, json_rows, text
+from rlvrlab.data.image_values import ENDING
 from rlvrlab.data.layouts import Layout
 from rlvrlab.data.options import DataSource
 from rlvrlab.data.rows import Note, Rows
@@ -33,11 +34,14 @@ def read(source: DataSource, layout: Layout, note: Note) -> Rows:
     if not path.exists():
         raise UserError(f"data file {path} does not exist. Check its path.")
     if not path.is_dir():
+        layout.images.folders = [path.parent]
         yield from _file(path, source.split, source.encoding, layout, note)
     elif arrow_rows.is_saved_dataset(path):
+        layout.images.folders = [path, path.parent]
         yield from arrow_rows.saved_dataset(path, source.split, note)
     else:
         for shard in _shards(path, source.split, note):
+            layout.images.folders = list(dict.fromkeys([shard.parent, path]))
             yield from _file(shard, None, source.encoding, layout, note)
 
 
@@ -87,6 +91,7 @@ def _no_splits(path: Path) -> UserError:
 def _shards(folder: Path, split: str | None, note: Note) -> list[Path]:
     """In natural order. Where the names say which split a file is of, only that split's."""
     names = [path.relative_to(folder) for path in folder.rglob("*") if path.is_file()]
+    names = [name for name in names if not re.fullmatch(ENDING, name.suffix.lower())]  # images that rows point to
     names = sorted((name for name in names if not any(part[0] in "._" for part in name.parts)), key=_natural_order)
     shards = [name for name in names if _ending(name) in DATA_ENDINGS]
     if not shards:

@@ -5,17 +5,19 @@ import json
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from rlvrlab.core.errors import suggest
 from rlvrlab.core.hashing import digest
+from rlvrlab.core.images import IMAGE, Image
 from rlvrlab.core.records import Message, Problem
 from rlvrlab.data import golds
+from rlvrlab.data.image_values import ImageReader, unwrapped
 from rlvrlab.data.options import Columns
-from rlvrlab.data.rows import HAS_IMAGE, BadRow, WrittenFloat, as_json
+from rlvrlab.data.rows import BadRow, HoldsImage, WrittenFloat, as_json
 
 # In each list, the first column that has a value wins.
 PROMPTS = "prompt", "messages", "question", "problem", "query"
@@ -35,8 +37,9 @@ ANSWERS = (
 VAGUE_ANSWERS = "target", "label"  # beside a better column these are categories, even where that one is empty
 DEMONSTRATIONS = "demonstration", "completion", "solution", "canonical_solution"
 
-_IMAGE_COLUMN = re.compile(r"(image|img)s?(_?\d+|_(url|path|file|base64)s?)?")
-_IMAGE_TEXT = re.compile(r"\.(png|jpe?g|gif|webp|bmp|tiff?|svg)\b|^(data:image|https?://|iVBOR|/9j/)", re.IGNORECASE)
+_IMAGE_COLUMN = re.compile(r"(?:image|img)(s?)(?:_?(\d+)|(_(?:url|path|file|base64|bytes)s?))?")
+_LIST_AS_TEXT = re.compile(r"""\s*(\[\s*["'{\]]|\{\s*["'])""")
+_BARE_BLOCK = object()  # a content block that stands for an image, and does not carry it
 _MESSAGES_AS_TEXT = re.compile(r"""\[\s*\{\s*["'](role|content)["']\s*:""")
 
 
@@ -66,20 +69,21 @@ class _Places:
     prompts: list[_Place]
     answers: list[_Place]
     demonstrations: list[_Place]
-    images: list[str]
+    images: list[list[_Place]]  # the first group with an image wins
     context: str | None
 
 
 class Layout:
-    def __init__(self, columns: Columns) -> None:
-        self.columns = columns
+    def __init__(self, columns: Columns, images: ImageReader | None = None) -> None:
+        self.columns, self.images = columns, images or ImageReader()
         self.prompts = [columns.prompt] if columns.prompt else PROMPTS
         self.answers = [columns.answer] if columns.answer else ANSWERS
         self.demonstrations = [columns.demonstration] if columns.demonstration else DEMONSTRATIONS
         self._places = lru_cache(256)(self._find_places)  # rows mostly have the same columns
         self._used: Counter[tuple[str, _Place | None]] = Counter()
         self._seen: dict[str, None] = {}
-        self._structured = 0
+        self._structured = self._idle_marks = 0
+        self._unused_images: dict[str, None] = {}  # columns
 
     def names_a_prompt(self, columns: Iterable[str]) -> bool:
         return _names_any(self.prompts, columns)
@@ -102,18 +106,27 @@ class Layout:
     def problem(self, row: Any) -> Problem:
         if not isinstance(row, dict):
             raise BadRow(f"{as_json(row)!r:.40} has no named columns. Write each problem as an object with a prompt.")
-        row = as_json(row)
         places = self._places(tuple(row))
-        if places.images and any(_is_image(row[column]) for column in places.images):
-            raise BadRow(HAS_IMAGE)
+        row, listed = self._take_images(places, row) if places.images else (row, [])
+        try:
+            row, embeds = as_json(row), False
+        except HoldsImage:
+            row, embeds = as_json(row, for_image=lambda image: image), True
 
         place, written = _first(places.prompts, row)
         if place is None:
             raise BadRow(f"the prompt, '{places.prompts[0]}', is empty. Fill it in, or remove the row.")
-        prompt, reply = _prompt(written)
+        prompt, reply, carried = _prompt(written)
         if places.context and isinstance(prompt, str) and (context := golds.as_text(row[places.context])):
             prompt = f"{_canonical(context)}\n\n{prompt}"
         self._used["prompt", place] += 1
+        images: tuple[Image, ...] = ()
+        if listed or carried:
+            prompt, images = self._with_images(prompt, carried, listed)
+        else:
+            self._idle_marks += IMAGE in (prompt if isinstance(prompt, str) else prompt[-1]["content"])
+        if embeds:
+            row = self._without_images(row, place, bool(images))
 
         answer, worked, bare = self._answer(places, row)
         shown, written = _first([other for other in places.demonstrations if other != bare], row)
@@ -121,12 +134,13 @@ class Layout:
         demonstration = _response(written) or reply or worked
         if not place.inner:
             del row[place.column]
-        return Problem(_identify(prompt), prompt, answer, row, demonstration and _canonical(demonstration))
+        demonstration = demonstration and _canonical(demonstration)
+        return Problem(_identify(prompt, images), prompt, answer, row, demonstration, images=images)
 
     def summary(self) -> str:
         """Which columns the rows so far were read from. Refuses a named column that no row filled."""
         parts = []
-        for role in ("prompt", "answer", "demonstration"):
+        for role in ("prompt", "images", "answer", "demonstration"):
             used = [f"'{place}'" for what, place in self._used if what == role and place]
             if used:
                 parts.append(f"{role} from {' or '.join(used)}")
@@ -140,7 +154,71 @@ class Layout:
                 )
         if self._structured:
             parts.append(f"{self._structured} answers are lists or objects, kept as JSON text")
+        if self._unused_images:
+            parts.append(f"left out the images in {', '.join(map(repr, self._unused_images))}")
+        if self._idle_marks:
+            parts.append(f"{self._idle_marks} prompts say {IMAGE} and have none (for a column, set `columns.images`)")
         return "; ".join(parts)
+
+    def _take_images(self, places: _Places, row: dict[str, Any]) -> tuple[dict[str, Any], list[Any]]:
+        """The row without its image columns, and the images that they list."""
+        rest, chosen = dict(row), list[Any]()
+        for group in places.images:
+            is_spare = bool(chosen)  # such as image_url beside image
+            for place in group:
+                if found := self._listed(place.value(row)):
+                    rest = _without(rest, place.column, *place.inner)
+                    if is_spare:
+                        self._unused_images[str(place)] = None
+                    else:
+                        self._used["images", place] += 1
+                        chosen += found
+        return rest, chosen
+
+    def _listed(self, value: Any) -> list[Any]:
+        if isinstance(value, str) and _LIST_AS_TEXT.match(value):
+            value = value if (parsed := _parsed(value, for_image=lambda image: image)) is None else parsed
+        if not self.columns.images and (
+            isinstance(value, int | float) or (isinstance(value, str) and not self.images.is_image(value))
+        ):
+            return []
+        return [item for item in (value if isinstance(value, list | tuple) else [value]) if not _is_blank(item)]
+
+    def _with_images(
+        self, prompt: str | list[Message], carried: dict[int, Any], listed: list[Any]
+    ) -> tuple[str | list[Message], tuple[Image, ...]]:
+        """The listed images go to the marks that carry none."""
+        messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+        marks = sum(message["content"].count(IMAGE) for message in messages)
+        own = {number: self.images.read(value) for number, value in carried.items() if value is not _BARE_BLOCK}
+        given = tuple(map(self.images.read, listed))
+        if not marks:
+            first = next((m for m in messages if m["role"] == "user"), messages[-1])
+            first["content"] = IMAGE * len(given) + first["content"]
+            return first["content"] if isinstance(prompt, str) else messages, given
+        if len(own) == marks and given == tuple(own.values()):  # a column repeats what the messages carry
+            return prompt, given
+        if len(own) + len(given) != marks:
+            raise BadRow(
+                f"the prompt has {marks} {IMAGE} marks or image blocks, and the row has {len(own) + len(given)} "
+                "images. Give one for each image, or none to put the images first."
+            )
+        waiting = iter(given)
+        return prompt, tuple(own.get(number) or next(waiting) for number in range(marks))
+
+    def _without_images(self, row: dict[str, Any], prompt: _Place, has_its_own: bool) -> dict[str, Any]:
+        """An image in any other column becomes None, unless the problem might be unanswerable without it."""
+
+        def drop(image: Any) -> None:
+            if not has_its_own and not self.columns.images:
+                raise BadRow(f"'{column}' holds an image. Name it as `columns.images`, or remove the column.")
+            if column != prompt.column:
+                self._unused_images[column] = None
+
+        kept = {}
+        for column, value in row.items():
+            kept[column] = as_json(value, for_image=drop)
+        return kept
 
     def _answer(self, places: _Places, row: dict[str, Any]) -> tuple[str | None, str | None, _Place | None]:
         """The gold; then the worked response that it came from, or else the place that held it bare."""
@@ -166,7 +244,7 @@ class Layout:
         if not prompts:
             raise BadRow(self.no_prompt_column(columns))
         answers = answers[:1] + [place for place in answers[1:] if _fold(place.column) not in VAGUE_ANSWERS]
-        images = [column for column in columns if _IMAGE_COLUMN.fullmatch(_fold(column))]
+        images = _image_places(self.columns.images, columns)
         # OlympiadBench keeps the text that several questions share in a column of its own.
         shares_text = not self.columns.prompt and _names_any(["final_answer"], columns)
         return _Places(prompts, answers, demonstrations, images, _matching("context", columns) if shares_text else None)
@@ -176,7 +254,7 @@ def question_id(problem: Problem) -> str:
     """What overlap is judged by: a system message does not make an eval question a new one."""
     if isinstance(problem.prompt, str):
         return problem.id.partition("-")[0]  # a kept repeat's id ends in its number
-    return _identify([message for message in problem.prompt if message["role"] != "system"])
+    return _identify([message for message in problem.prompt if message["role"] != "system"], problem.images)
 
 
 @lru_cache(4096)
@@ -204,6 +282,32 @@ def _locate(name: str, columns: tuple[str, ...]) -> _Place | None:
     return None if column is None else _Place(column, tuple(inner))
 
 
+def _image_places(named: str | None, columns: tuple[str, ...]) -> list[list[_Place]]:
+    """`images`; then `image` with `image_1`, `image_2` and so on; then each of `image_path` and the like."""
+    if named:
+        return [[place]] if (place := _locate(named, columns)) else []
+    groups: dict[tuple[bool, bool, str], list[tuple[int, _Place]]] = {}
+    for column in columns:
+        if found := _IMAGE_COLUMN.fullmatch(_fold(column)):
+            plural, number, suffix = found.groups("")
+            group = groups.setdefault((suffix.startswith("_url"), not plural and not suffix, suffix), [])
+            group.append((int(number or -1), _Place(column, ())))
+    return [[place for _, place in sorted(groups[key])] for key in sorted(groups, key=lambda k: (bool(k[2]), k))]
+
+
+def _without(value: Any, key: str, *inner: str) -> Any:
+    found = _matching(key, value) if isinstance(value, dict) else None
+    if found is None:
+        return value
+    if inner:
+        return value | {found: _without(value[found], *inner)}
+    return {name: item for name, item in value.items() if name != found}
+
+
+def _is_blank(value: Any) -> bool:
+    return all(map(_is_blank, value.values())) if isinstance(value, dict) else golds.is_empty(value)
+
+
 def _first(places: list[_Place], row: dict[str, Any]) -> tuple[_Place | None, Any]:
     for place in places:
         if not golds.is_empty(value := place.value(row)):
@@ -211,11 +315,11 @@ def _first(places: list[_Place], row: dict[str, Any]) -> tuple[_Place | None, An
     return None, None
 
 
-def _parsed(text: str) -> Any:
+def _parsed(text: str, for_image: Callable[[Any], Any] | None = None) -> Any:
     """A nested value that an export flattened to JSON, or to Python's spelling as pandas does. Else None."""
     for parse in (lambda text: json.loads(text, parse_float=WrittenFloat), ast.literal_eval):
         try:
-            return as_json(parse(text))
+            return as_json(parse(text), for_image=for_image)
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             continue
     return None
@@ -225,49 +329,68 @@ def _are_messages(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and isinstance(value[0], dict) and "role" in value[0]
 
 
-def _prompt(value: Any) -> tuple[str | list[Message], str | None]:
-    """The prompt, and the assistant's reply if the conversation ends with one."""
+def _prompt(value: Any) -> tuple[str | list[Message], str | None, dict[int, Any]]:
+    """The prompt; the assistant's reply, if the conversation ends with one; and what its marks carry, by number."""
     if isinstance(value, str) and _MESSAGES_AS_TEXT.match(value) and (value := _parsed(value)) is None:
         raise BadRow("the prompt opens like a list of messages, but is not valid JSON. Export it as JSON.")
     if not isinstance(value, list | dict):
-        return _canonical(str(golds.as_text(value))), None
-    messages = [_message(item) for item in (value if isinstance(value, list) else [value])]
+        return _canonical(value if type(value) is str else str(golds.as_text(as_json(value)))), None, {}
+    items = value if isinstance(value, list) else [value]
+    if isinstance(items[0], dict) and "type" in items[0] and "role" not in items[0]:  # content blocks alone
+        items = [{"role": "user", "content": items}]
+    turns = [_message(item) for item in items]
     replies: list[str] = []
-    while messages and messages[-1]["role"] == "assistant":
-        replies.insert(0, messages.pop()["content"])
+    while turns and turns[-1][0]["role"] == "assistant":
+        replies.insert(0, _reply(*turns.pop()))
+    messages = [message for message, _ in turns]
     if not any(message["content"].strip() for message in messages if message["role"] != "system"):
         raise BadRow("the messages ask nothing. Add a user message, or remove the row.")
-    return messages, "\n\n".join(replies) or None
+    marks = enumerate(image for _, images in turns for image in images)
+    return messages, "\n\n".join(replies) or None, {number: image for number, image in marks if image is not None}
 
 
-def _message(item: Any) -> Message:
+def _message(item: Any) -> tuple[Message, list[Any]]:
+    """The message, and what each of its marks carries: an image, _BARE_BLOCK, or None for a mark in its text."""
     if (
         not isinstance(item, dict)
         or not isinstance(item.get("role"), str)
         or not item.keys() & {"content", "tool_calls"}
     ):
         raise BadRow(f"{item!r:.60} is not a message. A prompt is text, or a list of objects with role and content.")
-    content = item.get("content")
+    content, images = item.get("content"), list[Any]()
     if isinstance(content, list):
-        content = "".join(map(_text_part, content))
-    elif not isinstance(content, str):
-        content = golds.as_text(content) or ""
+        content = "".join(_part(part, images) for part in content)
+    else:
+        content = content if isinstance(content, str) else golds.as_text(as_json(content)) or ""
+        images += [None] * content.count(IMAGE)
     # Parquet gives every message all the keys that any has, as nulls.
     others = {key: value for key, value in item.items() if value is not None and key not in ("role", "content")}
-    if any(_IMAGE_COLUMN.fullmatch(key) and _is_image(value) for key, value in others.items()):
-        raise BadRow(HAS_IMAGE)
-    return {"role": item["role"].strip().lower(), "content": _canonical(content), **others}
+    if others:
+        values = [others.pop(key) for key in list(others) if _IMAGE_COLUMN.fullmatch(key)]
+        own = [each for value in values for each in (value if isinstance(value, list) else [value]) if unwrapped(each)]
+        if own and images and len(own) != len(images):
+            raise BadRow(f"a message has {len(images)} {IMAGE} marks and {len(own)} images. Give one for each image.")
+        content, images, others = IMAGE * len(own) * (not images) + content, own or images, as_json(others)
+    return {"role": item["role"].strip().lower(), "content": _canonical(content), **others}, images
 
 
-def _text_part(part: Any) -> str:
-    if isinstance(part, str):
-        return part
-    kind = str(part.get("type")) if isinstance(part, dict) else type(part).__name__
-    if "image" in kind:
-        raise BadRow(HAS_IMAGE)
-    if not isinstance(part, dict) or not isinstance(part.get("text"), str):
-        raise BadRow(f"a message has a part of type {kind:.40}, and only text is supported. Remove the row.")
-    return str(part["text"])
+def _part(part: Any, images: list[Any]) -> str:
+    """A content block as text. Adds what its marks carry to `images`."""
+    if isinstance(part, dict) and "image" in str(part.get("type") or [key for key in part if part[key]]):
+        images.append(unwrapped(part) or _BARE_BLOCK)
+        return IMAGE
+    text = part.get("text") if isinstance(part, dict) else part
+    if not isinstance(text, str):
+        kind = str(part.get("type")) if isinstance(part, dict) else type(part).__name__
+        raise BadRow(f"a message has a part of type {kind:.40}, which is neither text nor an image. Remove the row.")
+    images += [None] * text.count(IMAGE)
+    return text
+
+
+def _reply(message: Message, images: list[Any]) -> str:
+    if any(image is not None for image in images):
+        raise BadRow("the assistant's reply holds an image, and a model writes only text. Move it to a user's turn.")
+    return str(message["content"])
 
 
 def _response(value: Any) -> str | None:
@@ -275,17 +398,8 @@ def _response(value: Any) -> str | None:
     if value is None:
         return None
     if _are_messages(value):
-        return golds.as_text(_message(value[-1])["content"])
+        return golds.as_text(_reply(*_message(value[-1])))
     return golds.as_text(value[0] if isinstance(value, list) and value else value)
-
-
-def _is_image(value: Any) -> bool:
-    """A column named image may also be empty, or name a container's image."""
-    if isinstance(value, dict):
-        return any(value.values())
-    if isinstance(value, list):
-        return any(value)
-    return isinstance(value, str) and bool(_IMAGE_TEXT.search(value))
 
 
 def _canonical(text: str) -> str:
@@ -299,12 +413,14 @@ def _canonical(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
-def _identify(prompt: str | list[Message]) -> str:
+def _identify(prompt: str | list[Message], images: Sequence[Image]) -> str:
     """The same question has one id, as text or as a lone user message, whatever its line ends and padding."""
 
     def content(text: str) -> str:
         return text.replace("\r\n", "\n").replace("\xa0", " ").strip()
 
+    if images:
+        return digest(_identify(prompt, ()), [image.digest for image in images])
     if isinstance(prompt, str):
         return digest(content(prompt))
     if len(prompt) == 1 and prompt[0]["role"] == "user":

@@ -14,6 +14,7 @@ from rlvrlab.core.options import Options
 GENERATORS = {
     "arithmetic": "rlvrlab.data.arithmetic:word_problems",
     "lab": "rlvrlab.data.lab:problems",
+    "shapes": "rlvrlab.data.shapes:problems",
     "answers": "rlvrlab.data.answers:answers",
     "reasoning_gym": "rlvrlab.data.gym:tasks",
 }
@@ -29,6 +30,7 @@ class Columns(Options):
     prompt: str | None = Field(None, min_length=1)
     answer: str | None = Field(None, min_length=1)
     demonstration: str | None = Field(None, min_length=1)
+    images: str | None = Field(None, min_length=1)
 
 
 class DataSource(Options):

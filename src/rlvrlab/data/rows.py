@@ -10,7 +10,6 @@ MAX_DEPTH = 64
 
 TOO_LARGE = f"the row is over the limit of {MAX_ROW_CHARACTERS:,} characters. Shorten or remove it."
 TOO_DEEP = f"the row is nested past the limit of {MAX_DEPTH} levels. Flatten or remove it."
-HAS_IMAGE = "the row holds an image, and only text problems are supported. Remove the rows that need an image."
 IMAGE_SIGNATURES = b"\x89PNG", b"\xff\xd8\xff", b"GIF87a", b"GIF89a", b"II*\0", b"MM\0*"
 
 Rows = Iterator[tuple[str, Any]]  # each row after its place, such as "train.csv, line 3"
@@ -19,6 +18,10 @@ Note = Callable[[str], None]  # tells the user of something that was skipped or 
 
 class BadRow(Exception):
     """The cause and the fix. Whoever knows the row's place turns it into a UserError."""
+
+
+class HoldsImage(BadRow):
+    """A value that JSON has no place for."""
 
 
 class WrittenFloat(float):
@@ -30,25 +33,33 @@ class WrittenFloat(float):
         self.text = text
 
 
-def as_json(value: Any, depth: int = 1) -> Any:
-    """The value in JSON's types. Dates, decimals and the like become text."""
+def as_json(value: Any, depth: int = 1, for_image: Callable[[Any], Any] | None = None) -> Any:
+    """The value in JSON's types. Dates, decimals and the like become text, and an image what `for_image` gives."""
     if value is None or isinstance(value, str | int | float):
         return value
     if depth > MAX_DEPTH:
         raise BadRow(TOO_DEEP)
     if isinstance(value, dict):
-        return {str(key): item if type(item) is str else as_json(item, depth + 1) for key, item in value.items()}
+        return {
+            str(key): item if type(item) is str else as_json(item, depth + 1, for_image) for key, item in value.items()
+        }
     if isinstance(value, list | tuple):
-        return [as_json(item, depth + 1) for item in value]
+        return [as_json(item, depth + 1, for_image) for item in value]
     if isinstance(value, set | frozenset):
-        return as_json(sorted(value, key=str), depth)
+        return as_json(sorted(value, key=str), depth, for_image)
+    if is_pillow(value) or (isinstance(value, bytes) and _is_image_file(value)):
+        if for_image is None:
+            raise HoldsImage("an image stands where text should. Give it a column of its own, named images.")
+        return for_image(value)
     if isinstance(value, bytes):
         return _bytes_as_text(value)
-    if type(value).__module__.startswith("PIL."):
-        raise BadRow(HAS_IMAGE)
     if hasattr(value, "tolist"):  # NumPy's
-        return as_json(value.tolist(), depth)
+        return as_json(value.tolist(), depth, for_image)
     return f"{value:f}" if isinstance(value, Decimal) else str(value)
+
+
+def is_pillow(value: Any) -> bool:
+    return type(value).__module__.startswith("PIL.")
 
 
 def characters(value: Any) -> int:
@@ -60,9 +71,11 @@ def characters(value: Any) -> int:
     return len(value) if isinstance(value, str | bytes) else 1
 
 
+def _is_image_file(value: bytes) -> bool:
+    return value.startswith(IMAGE_SIGNATURES) or value[8:15] == b"WEBPVP8" or value[4:12] == b"ftypavif"
+
+
 def _bytes_as_text(value: bytes) -> str:
-    if value.startswith(IMAGE_SIGNATURES) or value[8:15] == b"WEBPVP8":
-        raise BadRow(HAS_IMAGE)
     try:
         return value.decode()
     except UnicodeDecodeError:

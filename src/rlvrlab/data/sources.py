@@ -8,6 +8,7 @@ from rlvrlab.core import registry
 from rlvrlab.core.errors import UserError, first_line, suggest
 from rlvrlab.core.records import Problem
 from rlvrlab.data import arrow_rows, files
+from rlvrlab.data.image_values import ImageReader
 from rlvrlab.data.layouts import Layout
 from rlvrlab.data.options import GENERATORS, DataSource
 from rlvrlab.data.rows import BadRow, Note, Rows
@@ -26,9 +27,11 @@ def read(source: DataSource) -> list[Problem]:
     return [problem for _, problem in stream(source)]
 
 
-def stream(source: DataSource, note: Note = to_stderr) -> Iterator[tuple[str, Problem]]:
+def stream(
+    source: DataSource, note: Note = to_stderr, images: ImageReader | None = None
+) -> Iterator[tuple[str, Problem]]:
     """Each problem after its place, until `source.limit` distinct prompts have come."""
-    layout = Layout(source.columns)
+    layout = Layout(source.columns, images)
     seen: set[str] = set()
     count = blank = repeats_on_end = 0
     for place, row in _rows(source, layout, note):

@@ -1,6 +1,7 @@
 """Stored tables: Parquet, marked with our format version."""
 
 import json
+from base64 import b64decode, b64encode
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import astuple
 from itertools import islice
@@ -10,9 +11,12 @@ from typing import Any
 import polars as pl
 
 from rlvrlab.core.files import FORMAT, check_format
+from rlvrlab.core.images import Image
 from rlvrlab.core.records import Label, Origin, Problem
 
-PROBLEM_COLUMNS = dict.fromkeys(["id", "prompt", "messages", "answer", "extra", "demonstration", "history"], pl.String)
+PROBLEM_COLUMNS = dict.fromkeys(
+    ["id", "prompt", "messages", "answer", "extra", "demonstration", "history", "images"], pl.String
+)
 FORMAT_KEY = "rlvrlab.format"
 ROWS_AT_ONCE = 20_000  # bounds the copies made while writing
 
@@ -46,6 +50,7 @@ def write_problems(problems: Iterable[Problem], path: Path) -> None:
             json.dumps(problem.extra),
             problem.demonstration,
             json.dumps(list(map(astuple, problem.history))) if problem.history else None,
+            json.dumps(list(map(_stored, problem.images))) if problem.images else None,
         )
         for problem in problems
     )
@@ -73,7 +78,25 @@ def open_parquet(path: Path) -> Any:
 
 
 def _problem(
-    id: str, prompt: str, messages: str | None, answer: str | None, extra: str, shown: str | None, history: str | None
+    id: str,
+    prompt: str,
+    messages: str | None,
+    answer: str | None,
+    extra: str,
+    shown: str | None,
+    history: str | None,
+    stored: str | None = None,
 ) -> Problem:
     labels = tuple(Label(text, Origin(origin), *rest) for text, origin, *rest in json.loads(history)) if history else ()
-    return Problem(id, json.loads(messages) if messages else prompt, answer, json.loads(extra), shown, labels)
+    images = tuple(map(_image, json.loads(stored))) if stored else ()
+    return Problem(id, json.loads(messages) if messages else prompt, answer, json.loads(extra), shown, labels, images)
+
+
+def _stored(image: Image) -> dict[str, str]:
+    if isinstance(image.source, bytes):
+        return {"digest": image.digest, "base64": b64encode(image.source).decode()}
+    return {"digest": image.digest, "path": image.source}
+
+
+def _image(stored: dict[str, str]) -> Image:
+    return Image(stored["digest"], stored.get("path") or b64decode(stored["base64"]))

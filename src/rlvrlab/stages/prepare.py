@@ -13,6 +13,7 @@ from rlvrlab.core.registry import build
 from rlvrlab.core.seams import Reward
 from rlvrlab.core.texts import grade_texts
 from rlvrlab.data import sources
+from rlvrlab.data.image_store import ImageStore
 from rlvrlab.data.layouts import question_id
 from rlvrlab.data.options import DataSource
 from rlvrlab.data.repeats import EXAMPLES, Repeats
@@ -32,20 +33,22 @@ class Prepared:
 
 
 def prepare(job: Job) -> None:
-    prepared = prepare_in_memory(job, (p for path in job.inputs_under("eval").values() for p in read_problems(path)))
+    evaluated = (problem for path in job.inputs_under("eval").values() for problem in read_problems(path))
+    prepared = prepare_in_memory(job, evaluated, store := ImageStore(job.out / "images"))
+    store.drop_all_but(problem for problems in prepared.tables.values() for problem in problems)
     for name, problems in prepared.tables.items():
         write_problems(problems, job.out / name)
     job.write_stats(prepared.stats)
 
 
-def prepare_in_memory(job: Job, evaluated: Iterable[Problem]) -> Prepared:
-    """`evaluated` are the eval sets' problems. Prints what it finds."""
+def prepare_in_memory(job: Job, evaluated: Iterable[Problem], store: ImageStore | None = None) -> Prepared:
+    """`evaluated` are the eval sets' problems. Images go to `store` as they come. Prints what it finds."""
     source = DataSource.model_validate(job.options["source"])
     rewards: list[Reward] = [build(spec) for spec in job.options["rewards"]]
     for reward in rewards:
         reward.check_ready()
 
-    problems, repeats = _read(source)
+    problems, repeats = _read(source, store)
     evaluated = list(evaluated)
     held_out = set(map(question_id, evaluated))
     shared = [problem for problem in problems if held_out and question_id(problem) in held_out]
@@ -92,11 +95,13 @@ def prepare_in_memory(job: Job, evaluated: Iterable[Problem]) -> Prepared:
     return Prepared(tables, stats)
 
 
-def _read(source: DataSource) -> tuple[list[Problem], Repeats]:
+def _read(source: DataSource, store: ImageStore | None) -> tuple[list[Problem], Repeats]:
     repeats = Repeats()
     kept: dict[str | int, Problem] = {}
     for place, problem in sources.stream(source, print):
         repeats.add(place, problem)
+        if store and problem.images:
+            problem = store.keep(problem)
         earlier = kept.setdefault(repeats.rows if source.keep_duplicates else problem.id, problem)
         if earlier.answer is None and problem.answer is not None:
             kept[problem.id] = problem
