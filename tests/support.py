@@ -14,6 +14,7 @@ import yaml
 from tokenizers import Tokenizer, decoders, models, processors
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
+from rlvrlab.core.environment import Environment
 from rlvrlab.core.meter import Meter
 from rlvrlab.core.options import Prompting, Runtime, Sampling
 from rlvrlab.core.parts import Step
@@ -122,7 +123,7 @@ def rewarded(*rewards, length=3):
 
 
 def bare_step(**fields):
-    defaults = {"models": None, "opening": None, "collect": None, "sampling": Sampling(max_new_tokens=10)}
+    defaults = {"models": None, "environment": Environment(), "collect": None, "sampling": Sampling(max_new_tokens=10)}
     return Step(stream=(0,), seed=0, number=1, prompts=2, group_size=4, **defaults | fields)
 
 
@@ -134,11 +135,11 @@ class StartsLow(Reward):
         return [Grade(float(verdict), verdict) for verdict in verdicts]
 
 
-def make_run(folder, methods=("grpo",), seed=0, runtime=None, pool=POOL, rewards=None, **train):
+def make_run(folder, methods=("grpo",), seed=0, runtime=None, pool=POOL, rewards=None, environment=None, **train):
     small = {"steps": 4, "prompts_per_step": 3, "group_size": 4, "max_new_tokens": 5, "lr": 1e-2, "lora_rank": 2}
     options = TrainOptions(**small | {"checkpoint_every": 1, "validate_every": 3, "kl_every": 2} | train)
     rewards = rewards or [StartsLow()]
-    recipe = recipe_for(methods, options, rewards=rewards)
+    recipe = recipe_for(methods, options, environment, rewards)
     return Run(recipe, options, serve(folder, **runtime or {}), seed, pool, POOL[:2], rewards)
 
 

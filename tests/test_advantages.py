@@ -5,9 +5,9 @@ import pytest
 from support import bare_step, make_run, rewarded
 
 from rlvrlab.core.errors import UserError
+from rlvrlab.core.grading import grade, measure
 from rlvrlab.core.meter import Meter
 from rlvrlab.core.records import ADVANTAGE, Grade, flatten, is_tied
-from rlvrlab.core.rollouts import grade, measure
 from rlvrlab.core.seams import Reward
 from rlvrlab.methods.baselines.advantages import Centred, LeaveOneOut, Standardised
 from rlvrlab.methods.baselines.dapo import DynamicSampling, Overlong

@@ -10,8 +10,8 @@ import pytest
 from support import SHARED, bare_step
 
 from rlvrlab.core.errors import UserError
+from rlvrlab.core.grading import grade
 from rlvrlab.core.records import Problem, Rollout
-from rlvrlab.core.rollouts import grade
 from rlvrlab.pipeline.recipes import rewards_for
 from rlvrlab.verifiers import sandbox
 from rlvrlab.verifiers.code.extraction import extract

@@ -12,13 +12,13 @@ from scipy.stats import spearmanr, zscore
 from support import ROOT, VOCABULARY, edit_params, load_plain, run_stages, save_tiny_model, serve, write_jsonl
 from test_heads import plain_loss, plain_norms, scale_head
 
+from rlvrlab.core.environment import Environment
 from rlvrlab.core.errors import UserError
 from rlvrlab.core.options import Sampling, parse
 from rlvrlab.core.parts import Context
 from rlvrlab.core.records import Problem
 from rlvrlab.data import lab
 from rlvrlab.data.tables import read_problems, read_table
-from rlvrlab.environments.single_turn import SingleTurn
 from rlvrlab.methods.selection import probes
 from rlvrlab.methods.selection.controls import RandomSubset
 from rlvrlab.methods.selection.crs import Crs, circuit_scores
@@ -34,7 +34,7 @@ CRITICAL, SILENT = (1, 2), (0, 3)
 
 
 def context_for(folder):
-    return Context(sampling=Sampling(), models=serve(folder), opening=SingleTurn().reset, stream=())
+    return Context(sampling=Sampling(), models=serve(folder), environment=Environment(), stream=())
 
 
 @pytest.fixture(scope="module")

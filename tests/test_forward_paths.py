@@ -137,7 +137,7 @@ def test_scoring_under_another_context_gives_entropy_top_k_and_hidden_states(tin
     model, plain = serve(tiny(kind))["policy"], load_plain(tiny(kind))
     rollouts = flatten(sample(model))
     contexts = [(0, 11, *rollout.context[1:]) for rollout in rollouts]
-    scored = model.score(rollouts, contexts, Want(entropy=True, top_k=3, hidden=True))
+    scored = model.score(rollouts, contexts, Want(entropy=True, top_k=3, hidden=frozenset({-1})))
     for rollout, context, scores in zip(rollouts, contexts, scored, strict=True):
         with torch.no_grad():
             output = plain(input_ids=torch.tensor([[*context, *rollout.tokens[:-1]]]), output_hidden_states=True)
@@ -146,7 +146,7 @@ def test_scoring_under_another_context_gives_entropy_top_k_and_hidden_states(tin
         np.testing.assert_allclose(scores["entropy"], distribution.entropy(), atol=1e-4)
         np.testing.assert_allclose(scores["top_logprobs"], distribution.logits.topk(3).values, atol=1e-4)
         np.testing.assert_array_equal(scores["top_ids"], distribution.logits.topk(3).indices)
-        np.testing.assert_allclose(scores["hidden"], output.hidden_states[-1][0, len(context) - 1 :], atol=1e-4)
+        np.testing.assert_allclose(scores["hidden/-1"], output.hidden_states[-1][0, len(context) - 1 :], atol=1e-4)
     own = model.score(rollouts, want=Want(entropy=True))
     np.testing.assert_allclose(own[0]["entropy"], rollouts[0].channels[ENTROPY], atol=1e-4)
     assert model.ledger == {"policy/generated": sum(map(len, rollouts)), "policy/scored": 2 * sum(map(len, rollouts))}

@@ -114,7 +114,9 @@ def test_a_term_can_ask_for_hidden_states_and_whole_groups(tiny):
     seen = []
 
     class Spread(LossTerm):
-        want = Want(hidden=True)
+        def want(self):
+            return Want(hidden=frozenset({-1}))
+
         whole_groups = True
 
         def denominator(self, batch, sampling):
@@ -122,7 +124,7 @@ def test_a_term_can_ask_for_hidden_states_and_whole_groups(tiny):
 
         def values(self, rows):
             seen.append(rows.groups)
-            return rows.outputs["hidden"].var(0)
+            return rows.outputs["hidden/-1"].var(0)
 
     trainer = trainer_for(tiny(), micro_batch_tokens=1)
     assert gradient(trainer, sample(trainer.policy), [Spread()]).any()

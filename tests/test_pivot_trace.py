@@ -41,7 +41,9 @@ def stored(responses, texts=None):
 def traces(folder, groups, **options):
     pool = [Problem(str(number), "") for number in range(len(groups))]
     table = {problem.id: stored(group) for problem, group in zip(pool, groups, strict=True)}
-    context = Context(sampling=Sampling(), models=serve(folder), opening=None, stream=(), tables={"rollouts": table})
+    context = Context(
+        sampling=Sampling(), models=serve(folder), environment=None, stream=(), tables={"rollouts": table}
+    )
     signal = LongRangeAttention(**options)
     signal.calibrate(iter(pool), context)
     return [row["trace"] for row in signal.measure(pool, context)]
@@ -118,7 +120,7 @@ def triage(pool=None, **options):
             rollout.reward = float(rollout.correct)
 
     desk = Desk(pool, "arm", purchased)
-    context = Context(sampling=Sampling(), models=None, opening=None, stream=(), tables=tables, desk=desk)
+    context = Context(sampling=Sampling(), models=None, environment=None, stream=(), tables=tables, desk=desk)
     selector = PivotTrace(**{"samples": 20, "spacing": 1, "probes": 20, "smoothing": 2} | options)
     kept = selector.select([problem.withheld() for problem in pool], grade, context)
     labelled, voted = ({int(p.id) for p in kept if p.is_unlabelled is wanted} for wanted in (False, True))

@@ -138,7 +138,7 @@ def test_streams_differ_by_seed_step_problem_sample_and_repeat_and_a_rerun_repea
 def test_prompt_options_shape_the_prompt_with_at_most_one_bos(tiny, settings, text):
     prompting = Prompting(**settings)
     model = serve(tiny(), prompting)["policy"]
-    ids = model.encode(environment_for(prompting).reset(POOL[0]))
+    ids = model.encode(environment_for(None, prompting).opening(POOL[0]))
     assert "".join(VOCABULARY[id] for id in ids) == text and ids.count(BOS) <= 1
 
 

@@ -15,8 +15,8 @@ from test_plan import changed, plans
 
 from rlvrlab.core import registry
 from rlvrlab.core.errors import UserError
+from rlvrlab.core.grading import grade
 from rlvrlab.core.records import Problem, Rollout, flatten
-from rlvrlab.core.rollouts import grade
 from rlvrlab.pipeline.recipes import recipe_for, rewards_for
 from rlvrlab.training.options import TrainOptions
 

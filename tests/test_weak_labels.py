@@ -12,8 +12,8 @@ from scipy.stats import ortho_group
 from support import POOL, PROBLEM, StartsLow, bare_step, load_plain, make_run, sample, serve, weights
 
 from rlvrlab.core.errors import UserError
+from rlvrlab.core.grading import grade
 from rlvrlab.core.records import ADVANTAGE, Grade, Label, Origin, Problem, Rollout, flatten
-from rlvrlab.core.rollouts import grade, voter_of
 from rlvrlab.core.seams import UsesSignals
 from rlvrlab.core.service import Want
 from rlvrlab.evaluation.labels import weak_labels
@@ -41,7 +41,7 @@ def group(*texts, problem=HIDDEN, reward=None):
 
 def supervised(part, *batch, number=1, rewards=(MATH,), **fields):
     """One step of the loop, up to the rewards."""
-    step = replace(bare_step(voter=voter_of(rewards), **fields), number=number)
+    step = replace(bare_step(rewards=rewards, **fields), number=number)
     batch = part.supervise(list(batch), step)
     grade(batch, rewards, step)
     part.observe(batch, step)
@@ -123,9 +123,12 @@ class Scripted:
     def __init__(self, texts=(), states=None):
         self.texts, self.states, self.asked = texts, states, []
 
-    def encode(self, messages):
+    def encode(self, messages, tools=()):
         self.asked.append(messages[-1]["content"])
         return (0,)
+
+    def require_policys_vocabulary(self):
+        pass
 
     def generate(self, requests, sampling):
         return [group(text, problem=request.problem)[0] for request, text in zip(requests, self.texts, strict=True)]
@@ -141,7 +144,6 @@ def test_a_problem_and_its_paraphrase_exchange_majorities():
         group("2", "2", "2", "3"),
         models={"policy": policy},
         tables={"paraphrases": {"p": {"text": "2+1="}}},
-        opening=lambda problem: [{"role": "user", "content": problem.prompt}],
     )
     assert policy.asked == ["2+1="] and rewards_in(batch) == [[0, 0, 0, 1], [0, 0, 0, 1]]
     assert [each[0].problem.answer for each in batch] == ["3", "2"]
@@ -175,7 +177,7 @@ def test_trapo_admits_histories_that_move_like_labelled_ones_and_none_during_its
             supervised(trapo, *known, number=2 * epoch + 1)
             assert bool(trapo.idle())
             batch = [with_share(id, each[epoch]) for id, each in histories.items()]
-            step = replace(bare_step(voter=voter_of([Math()])), number=2 * epoch + 2)
+            step = replace(bare_step(rewards=[Math()]), number=2 * epoch + 2)
             trapo.supervise(batch, step)
             admitted.append({each[0].problem.id for each in batch if not each[0].problem.is_unlabelled})
         assert admitted == [set(), set(), expected] and trapo.idle() is None
@@ -348,7 +350,10 @@ def test_one_vote_that_a_reward_cannot_read_is_skipped_and_many_on_end_stop_the_
 
 
 def test_votes_use_the_rewards_tolerance():
-    assert voter_of([Math(tolerance=0.01)]).tally(group("3.14", "3.141", "3.142", "7", "7")).majority == "3.14"
+    assert (
+        bare_step(rewards=[Math(tolerance=0.01)]).voter.tally(group("3.14", "3.141", "3.142", "7", "7")).majority
+        == "3.14"
+    )
 
 
 def test_trapo_does_not_take_a_lone_contrary_history_for_the_top_tenth():

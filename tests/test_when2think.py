@@ -27,7 +27,7 @@ from transformers import AutoTokenizer
 from rlvrlab.core.errors import UserError
 from rlvrlab.core.options import Prompting, Sampling
 from rlvrlab.core.records import ADVANTAGE, STEERED, flatten
-from rlvrlab.core.service import Request
+from rlvrlab.core.service import Request, Steering
 from rlvrlab.methods.baselines.losses import Clipped
 from rlvrlab.methods.reference.think_modes import ForcedModes, WeighModeToken
 from rlvrlab.methods.reference.when2think import DifficultyControl, controlled
@@ -53,10 +53,7 @@ def thinker(folder, template):
 
 
 def explore(models, size, limit):
-    def opening(problem):
-        return [{"role": "user", "content": problem.prompt}]
-
-    step = replace(bare_step(models=models, opening=opening, sampling=Sampling(max_new_tokens=limit)), group_size=size)
+    step = replace(bare_step(models=models, sampling=Sampling(max_new_tokens=limit)), group_size=size)
     return ForcedModes(required=True).explore([PROBLEM], step)
 
 
@@ -83,7 +80,7 @@ def test_rewards_are_standardised_over_the_batch_so_a_tied_group_still_teaches()
 def test_a_steered_request_draws_from_the_rest_of_the_distribution(tiny, kind):
     chances = load_plain(tiny(kind))(torch.tensor([[0, 5, 6, 7]])).logits[0, -1].softmax(0).detach().numpy()
     likeliest = int(chances.argmax())
-    requests = [Request(PROBLEM, (0, 5, 6), seed, (7,), likeliest) for seed in range(1500)]
+    requests = [Request(PROBLEM, (0, 5, 6), seed, Steering((7,), likeliest)) for seed in range(1500)]
     rollouts = serve(tiny(kind))["policy"].generate(requests, Sampling(max_new_tokens=2))
     expected = np.where(np.arange(len(chances)) == likeliest, 0, chances) / (1 - chances[likeliest])
     counts = np.bincount([rollout.tokens[1] for rollout in rollouts], minlength=len(chances))

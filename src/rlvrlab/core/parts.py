@@ -2,16 +2,21 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Protocol
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import numpy as np
 
 from rlvrlab.core.hashing import seed_of
 from rlvrlab.core.meter import Meter
 from rlvrlab.core.options import Options, Sampling
-from rlvrlab.core.records import Batch, Group, Message, Problem
+from rlvrlab.core.records import Batch, Group, Problem, TokenIds
 from rlvrlab.core.service import Models
 from rlvrlab.core.votes import Voter, Votes
+
+if TYPE_CHECKING:
+    from rlvrlab.core.environment import Environment
+    from rlvrlab.core.seams import Reward
 
 Table = Mapping[str, dict[str, Any]]  # a row for each problem id
 
@@ -45,6 +50,10 @@ class Part(Method):
         """Why this part cannot share an arm with `other`, if so."""
         return None
 
+    def unfit_for(self, train: Mapping[str, Any]) -> str | None:
+        """Why it cannot run with these options under `train`, and the fix, if so."""
+        return None
+
     def idle(self) -> str | None:
         """After training: why it never acted, and the fix, if so."""
         return None
@@ -75,13 +84,21 @@ class Context:
 
     sampling: Sampling
     models: Models
-    opening: Callable[[Problem], list[Message]]
+    environment: "Environment"
     stream: tuple[object, ...]  # names this context's randomness, such as (seed, step)
     tables: Mapping[str, Table] = field(default_factory=dict)
     meter: Meter = field(default_factory=Meter)
-    voter: Voter | None = None
+    rewards: Sequence["Reward"] = ()
     desk: LabelDesk | None = None  # in the select stage
     _generators: dict[str, np.random.Generator] = field(default_factory=dict)
+
+    def prompt(self, problem: Problem) -> TokenIds:
+        """The tokens that put the problem to the policy."""
+        return self.models["policy"].encode(self.environment.opening(problem), self.environment.tools(problem))
+
+    @cached_property
+    def voter(self) -> Voter | None:
+        return next((Voter(r.answer_in, r.same_answer) for r in self.rewards if r.reads_answers), None)
 
     def rng(self, part: Part) -> np.random.Generator:
         """The part's own stream. It needs no checkpoint, and other parts cannot disturb it."""
@@ -114,3 +131,7 @@ class Step(Context):
     group_size: int
     collect: Callable[["Step", int], Batch]  # chooses, explores and rewards that many more problems
     sampled: Batch = field(default_factory=list)  # every group collected so far, before any filter
+
+    def draws(self, problems: Sequence[Problem]) -> range:
+        """Numbers for the next groups, so that a problem drawn twice in a step gets two random streams."""
+        return range(len(self.sampled), len(self.sampled) + len(problems))

@@ -8,7 +8,7 @@ from typing import TypeVar
 from rlvrlab.core.errors import UserError
 from rlvrlab.core.parts import Method, Part
 from rlvrlab.core.records import ENTROPY, OLD_LOGPROB
-from rlvrlab.core.seams import Buyer, LossTerm, Merger, Reward, Selector, Signal, Transform
+from rlvrlab.core.seams import Buyer, LossTerm, Measure, Merger, Reward, Selector, Signal, Transform
 
 Seam = TypeVar("Seam", bound=Part)
 
@@ -27,11 +27,12 @@ class Recipe:
 
 def compose(methods: Mapping[str, Method], defaults: Sequence[Part], roles: Collection[str] = ()) -> Recipe:
     """A default part stays unless a method fills its slot. Raises UserError for an impossible mix."""
+    named = [(name, part) for name, method in methods.items() for part in method.parts()]
+    _hear_objections(named)  # before parts that equal a default are dropped, or naming one could be ignored
     owned: list[tuple[str, Part]] = []
-    for name, method in methods.items():
-        for part in method.parts():
-            if part not in defaults and all(part != other for _, other in owned):
-                owned.append((name, part))
+    for name, part in named:
+        if part not in defaults and all(part != other for _, other in owned):
+            owned.append((name, part))
     filled = {part.slot for _, part in owned if part.slot}
     for name, method in methods.items():
         for part in method.fallbacks():
@@ -44,8 +45,7 @@ def compose(methods: Mapping[str, Method], defaults: Sequence[Part], roles: Coll
     for (name, part), (other_name, other) in permutations(owned, 2):
         if part.slot and part.slot == other.slot:
             raise UserError(f"{name} and {other_name} both set the {part.slot}. Keep one of them.")
-        if reason := part.objection(other):
-            raise UserError(f"{name} cannot run with {other_name}: {reason}. Keep one of them.")
+    _hear_objections(owned)
 
     for place, (name, part) in enumerate(owned):
         if isinstance(part, Buyer) and (early := _label_readers(owned[:place])):
@@ -53,7 +53,7 @@ def compose(methods: Mapping[str, Method], defaults: Sequence[Part], roles: Coll
 
     written = {ENTROPY, OLD_LOGPROB}
     for name, part in owned:
-        if isinstance(part, Merger | Signal):
+        if isinstance(part, Measure | Merger | Signal):
             raise UserError(f"{name} is not a training method. Remove it; a merger belongs under merges.")
         if missing := sorted(part.reads - written):
             raise UserError(f"{name} reads '{missing[0]}', which nothing before it writes. Add a method that does.")
@@ -63,6 +63,12 @@ def compose(methods: Mapping[str, Method], defaults: Sequence[Part], roles: Coll
             raise UserError(f"{name} counts votes, and no reward here reads a final answer. Use math or a function.")
         written |= part.writes
     return Recipe([part for _, part in owned])
+
+
+def _hear_objections(owned: list[tuple[str, Part]]) -> None:
+    for (name, part), (other_name, other) in permutations(owned, 2):
+        if part != other and (reason := part.objection(other)):
+            raise UserError(f"{name} cannot run with {other_name}: {reason}. Keep one of them.")
 
 
 def _start_of(names: list[str], name: str, owned: list[tuple[str, Part]]) -> int:

@@ -1,13 +1,17 @@
 """The records that every part reads and writes."""
 
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum, StrEnum
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rlvrlab.core.images import Image
+
+if TYPE_CHECKING:
+    from rlvrlab.core.environment import Episode
 
 Message = dict[str, Any]  # "role" and "content", which is text; "images", one for each IMAGE mark in it
 TokenIds = tuple[int, ...]
@@ -70,6 +74,15 @@ class Problem:
         kept = {name: self.extra[name] for name in columns if name in self.extra}
         return replace(self, answer=None, extra=kept, demonstration=None, history=(Label(None, Origin.NONE, 0.0),))
 
+    def followed_by(self, text: str) -> "Problem":
+        """The same problem with more text, such as a hint, at the end of the last user turn."""
+        if isinstance(self.prompt, str):
+            return replace(self, prompt=self.prompt + text)
+        messages = list(self.prompt)
+        last = max((place for place, message in enumerate(messages) if message["role"] == "user"), default=-1)
+        messages[last] = messages[last] | {"content": messages[last]["content"] + text}
+        return replace(self, prompt=messages)
+
     @property
     def text(self) -> str:
         return self.prompt if isinstance(self.prompt, str) else "\n\n".join(m["content"] for m in self.prompt)
@@ -84,24 +97,54 @@ class Author(IntEnum):
 class Stop(StrEnum):
     FINISHED = "finished"
     TRUNCATED = "truncated"
+    OUT_OF_TURNS = "out of turns"
+    PAUSED = "paused"  # it can go on. One that is left so is never graded
+
+
+@dataclass(frozen=True)
+class Call:
+    name: str
+    arguments: dict[str, Any]
+    fault: str = ""  # why it could not be read, in words for the model
+
+
+@dataclass(frozen=True)
+class Action:
+    """One turn of the model's."""
+
+    text: str  # without the calls
+    calls: tuple[Call, ...] = ()
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """A finished turn, and what the environment answered. The answer is the rollout's tokens[start:end]."""
+
+    action: Action
+    observation: list[Message]
+    start: int
+    end: int
 
 
 @dataclass(eq=False)
 class Rollout:
-    """One response, as the token ids that were sampled. Every array has one entry a token."""
+    """One response or episode, as the token ids that were sampled. Every array has one entry a token."""
 
     problem: Problem
     context: TokenIds  # what the tokens are trained under
     sampling_context: TokenIds
     tokens: np.ndarray
-    logprobs: np.ndarray  # the sampler's; NaN for a stored response, which nothing sampled
+    logprobs: np.ndarray  # the author's; 0 in an observation, and NaN in a stored response, which nothing sampled
     authors: np.ndarray
-    turns: np.ndarray
     stop: Stop
-    text: str
+    text: str  # of the last turn, so that no reward takes an observation for the model's answer
     channels: dict[str, np.ndarray] = field(default_factory=dict)
     parent: "Rollout | None" = None
-    fork: int = 0  # how many leading tokens are the parent's
+    fork: int = 0  # how many leading tokens are the parent's, and are trained there
+    seed: int = 0  # names its random stream, which goes on across pauses and turns
+    age: int = 0  # steps since it was sampled
+    exchanges: tuple[Exchange, ...] = ()
+    episode: "Episode | None" = None
 
     answer: str | None = None
     correct: bool | None = None
@@ -127,7 +170,6 @@ class Rollout:
             tokens=ids,
             logprobs=np.fromiter(logprobs, np.float32),
             authors=np.full(len(ids), Author.POLICY, np.int8),
-            turns=np.zeros(len(ids), np.int16),
             stop=stop,
             text=text,
         )
@@ -135,22 +177,63 @@ class Rollout:
     def __len__(self) -> int:
         return len(self.tokens)
 
+    def append(self, tokens: Any, logprobs: Any, author: Author, channels: dict[str, np.ndarray]) -> None:
+        """A channel is zero wherever it was not given."""
+        for name in sorted(self.channels.keys() | channels.keys()):
+            old, new = self.channels.get(name, np.zeros(len(self))), channels.get(name, np.zeros(len(tokens)))
+            self.channels[name] = np.concatenate([old, new], dtype=np.float32)
+        self.tokens = np.concatenate([self.tokens, np.asarray(tokens, np.int64)])
+        self.logprobs = np.concatenate([self.logprobs, logprobs], dtype=np.float32)
+        self.authors = np.concatenate([self.authors, np.full(len(tokens), author, np.int8)])
+
+    def branch(self, seed: int) -> "Rollout":
+        """A copy of a paused rollout, which goes on by itself with another random stream."""
+        parent = self.parent if self.parent is not None and self.fork == len(self) else self
+        channels = {name: values.copy() for name, values in self.channels.items()}
+        episode = self.episode and self.episode.fork()
+        return replace(self, parent=parent, fork=len(self), seed=seed, channels=channels, episode=episode)
+
+    @property
+    def written(self) -> int:
+        """How many of its tokens are not observations. The token limit counts these."""
+        return len(self) - sum(exchange.end - exchange.start for exchange in self.exchanges)
+
+    @property
+    def turns(self) -> np.ndarray:
+        """Each token's turn, from 0. An observation belongs to the turn that it answers."""
+        return np.searchsorted([exchange.end for exchange in self.exchanges], np.arange(len(self)), side="right")
+
     @property
     def trainable(self) -> np.ndarray:
-        """Which tokens can carry loss: those that the policy wrote."""
-        return np.asarray(self.authors == Author.POLICY)
+        """Which tokens can carry loss: those that the policy wrote, after any fork."""
+        mask = np.asarray(self.authors == Author.POLICY)
+        mask[: self.fork] = False
+        return mask
 
     @property
     def is_on_policy(self) -> bool:
-        """Whether `logprobs` are the policy's own, under the training context."""
-        return self.context == self.sampling_context and not np.isnan(self.logprobs).any()
+        """Whether `logprobs` are this step's policy's own, under the training context."""
+        return not self.age and self.context == self.sampling_context and not np.isnan(self.logprobs).any()
+
+    @property
+    def transcript(self) -> str:
+        """Every turn, for people to read."""
+        lines = []
+        for exchange in self.exchanges:
+            lines += [exchange.action.text]
+            lines += [
+                f"[call] {call.name} {call.fault or json.dumps(call.arguments)}" for call in exchange.action.calls
+            ]
+            lines += [f"[{message['role']}] {message['content']}" for message in exchange.observation]
+        is_mid_turn = not self.exchanges or self.exchanges[-1].end < len(self)
+        return "\n".join(filter(None, [*lines, self.text * is_mid_turn]))
 
     def as_example(self) -> dict[str, Any]:
         """For people to read."""
         return {
             "prompt": self.problem.text,
             "gold": self.problem.answer,
-            "response": self.text,
+            "response": self.transcript,
             "answer": self.answer,
             "correct": self.correct,
             "reward": self.reward,
@@ -166,9 +249,20 @@ def flatten(batch: Batch) -> list[Rollout]:
     return [rollout for group in batch for rollout in group]
 
 
+def joined(rollouts: Sequence[Rollout], channel: str) -> np.ndarray:
+    """The rollouts' values end to end, with zeros for those that lack the channel."""
+    like = next((r.channels[channel] for r in rollouts if channel in r.channels), np.zeros(0))
+    return np.concatenate([r.channels.get(channel, np.zeros((len(r), *like.shape[1:]), like.dtype)) for r in rollouts])
+
+
+def ended(batch: Batch) -> Batch:
+    """Without the rollouts that were left paused, and any group that has no others."""
+    return list(filter(None, ([rollout for rollout in group if rollout.stop is not Stop.PAUSED] for group in batch)))
+
+
 def labelled(batch: Batch) -> set[str]:
     """The problems in the batch whose answer is gold or bought."""
-    problems = (rollout.problem for rollout in flatten(batch))
+    problems = (rollout.problem for rollout in flatten(ended(batch)))
     return {problem.id for problem in problems if problem.answer is not None and not problem.label.is_weak}
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from rlvrlab.core.meter import Meter
-from rlvrlab.core.records import OLD_LOGPROB, Rollout
+from rlvrlab.core.records import OLD_LOGPROB, Rollout, joined
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -35,7 +35,7 @@ class Rows:
 
     @cached_property
     def mask_T(self) -> Tensor:
-        return self._join([rollout.trainable for rollout in self.rollouts]).bool()
+        return self.logprobs_T.new_tensor(np.concatenate([rollout.trainable for rollout in self.rollouts])).bool()
 
     @cached_property
     def row_T(self) -> Tensor:
@@ -44,7 +44,7 @@ class Rows:
 
     def channel(self, name: str) -> Tensor:
         """A per-token channel; zero for rollouts that lack it."""
-        return self._join([rollout.channels.get(name, np.zeros(len(rollout))) for rollout in self.rollouts])
+        return self.logprobs_T.new_tensor(joined(self.rollouts, name))
 
     def row_mean(self, values_T: Tensor) -> Tensor:
         """Each rollout's mean over the tokens that the policy wrote."""
@@ -53,7 +53,7 @@ class Rows:
         return zeros_R.index_add(0, self.row_T, values_T.where(self.mask_T, 0)) / counts_R.clamp(min=1)
 
     def log(self, name: str, values_T: Tensor) -> None:
-        self.meter.mean(name, values_T.detach()[self.mask_T].float().cpu().numpy())
-
-    def _join(self, arrays: list[np.ndarray]) -> Tensor:
-        return self.logprobs_T.new_tensor(np.concatenate(arrays))
+        """The mean over the policy's tokens. Rollouts from earlier steps are logged apart, under reused/."""
+        is_old_T = self.mask_T.new_tensor([rollout.age > 0 for rollout in self.rollouts])[self.row_T]
+        for key, chosen_T in ((name, ~is_old_T), (f"reused/{name}", is_old_T)):
+            self.meter.mean(key, values_T.detach()[self.mask_T & chosen_T].float().cpu().numpy())

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from enum import IntEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from rlvrlab.core.environment import Environment
+from rlvrlab.core.episodes import begin, follow
 from rlvrlab.core.merging import Calibration, Versions
 from rlvrlab.core.optimizer import Optimizer
 from rlvrlab.core.options import Sampling
 from rlvrlab.core.parts import Context, Part, Step, Table
-from rlvrlab.core.records import Batch, Grade, Message, Problem, Rollout
+from rlvrlab.core.records import Action, Batch, Grade, Problem, Rollout
 from rlvrlab.core.rows import Rows
 from rlvrlab.core.service import LOGPROBS_ONLY, Want
 
@@ -99,14 +100,6 @@ class Curriculum(Part):
         """Sees each rewarded batch before any filter."""
 
 
-class Environment(Part):
-    slot = "environment"
-
-    def reset(self, problem: Problem) -> list[Message]:
-        """The conversation that opens an episode."""
-        raise NotImplementedError
-
-
 class Explorer(Part):
     """Owns generation."""
 
@@ -121,20 +114,18 @@ class StoredResponses(Explorer):
 
     wanted: ClassVar[str]  # what a problem must hold, for the error when it does not
 
-    def responses(self, problem: Problem) -> list[tuple[str, float]]:
-        """Each response's text and reward; none if the problem lacks them."""
+    def responses(self, problem: Problem, environment: Environment) -> list[tuple[list[Action], float]]:
+        """Each response's turns and reward; none if the problem lacks them."""
         raise NotImplementedError
 
     def explore(self, problems: list[Problem], step: Step) -> Batch:
-        policy = step.models["policy"]
         batch: Batch = []
         for problem in problems:
-            context = policy.encode(step.opening(problem))
-            batch.append([])
-            for text, reward in self.responses(problem):
-                tokens = policy.encode_response(text)
-                batch[-1].append(Rollout.single_turn(problem, context, tokens, [math.nan] * len(tokens), text=text))
-                batch[-1][-1].reward = reward
+            responses = self.responses(problem, step.environment)
+            batch += begin([problem], len(responses), step)
+            for rollout, (actions, reward) in zip(batch[-1], responses, strict=True):
+                follow(rollout, actions, step)
+                rollout.reward = reward
         return batch
 
 
@@ -189,9 +180,11 @@ class Reward(Part):
 
 
 class Phase(IntEnum):
-    FILTER = 0
-    BASELINE = 1
-    SHAPE = 2
+    RESAMPLE = 0  # adds or replaces groups, having seen their rewards
+    FILTER = 1
+    BASELINE = 2
+    SHAPE = 3
+    REUSE = 4  # sees rollouts just as they will be trained
 
 
 class Transform(Part):
@@ -206,8 +199,10 @@ class Transform(Part):
 class LossTerm(Part):
     """The loss is the sum of `values` over all micro-batches, divided by one `denominator`."""
 
-    want: ClassVar[Want] = LOGPROBS_ONLY
     whole_groups: ClassVar[bool] = False  # a group's needed rollouts share a micro-batch
+
+    def want(self) -> Want:
+        return LOGPROBS_ONLY
 
     def needs(self, rollout: Rollout) -> bool:
         """False only if the rollout adds nothing to this term. Rows that no term needs are skipped."""
@@ -218,6 +213,14 @@ class LossTerm(Part):
         raise NotImplementedError
 
     def values(self, rows: Rows) -> Tensor:
+        raise NotImplementedError
+
+
+class Measure(Part):
+    """Evaluates more than accuracy, alike for every model. Its "reference" is the model before any RL."""
+
+    def measure(self, batch: Batch, context: Context) -> list[dict[str, float]]:
+        """Named numbers for each graded group. One that a problem does not have is left out."""
         raise NotImplementedError
 
 

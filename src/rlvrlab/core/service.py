@@ -1,14 +1,15 @@
 """The model service, as parts see it."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import astuple, dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from rlvrlab.core.options import Sampling
-from rlvrlab.core.records import Message, Problem, Rollout, TokenIds
+from rlvrlab.core.records import Action, Message, Problem, Rollout, TokenIds
 
 Ledger = Counter[str]  # tokens by "role/generated", "role/scored" and "role/trained"
 
@@ -19,12 +20,24 @@ def generated(ledger: Mapping[str, int]) -> int:
 
 
 @dataclass(frozen=True)
+class Steering:
+    """How one call's new tokens begin, and where they pause."""
+
+    forced: TokenIds = ()
+    avoid: int | None = None  # the token after those is drawn from all others
+    pause: Callable[[list[int]], bool] | None = None  # asked after each new token, with all of them so far
+
+
+FREE = Steering()
+
+
+@dataclass(frozen=True)
 class Request:
     problem: Problem
     context: TokenIds
     seed: int  # alone decides the draw, whatever else is in the batch
-    forced: TokenIds = ()  # the response's first tokens
-    avoid: int | None = None  # the token after those is drawn from all others
+    steering: Steering = FREE
+    written: int = 0  # how much of the random stream, and of the token limit, earlier calls used
 
 
 @dataclass(frozen=True)
@@ -33,17 +46,35 @@ class Want:
 
     entropy: bool = False
     top_k: int = 0
-    hidden: bool = False  # the last layer's state at the position that predicts the token
     certainty: bool = False  # KL(uniform || the model)
+    hidden: frozenset[int] = frozenset()  # layers' outputs at the position that predicts the token; -1 is the last
+    at: frozenset[str] = frozenset()  # channels of token ids, (T, K), whose log-probabilities to give
 
     def __or__(self, other: "Want") -> "Want":
-        return Want(*map(max, astuple(self), astuple(other)))
+        pairs = zip(astuple(self), astuple(other), strict=True)
+        merged: list[Any] = [a | b if isinstance(a, frozenset) else max(a, b) for a, b in pairs]
+        return Want(*merged)
 
 
 LOGPROBS_ONLY = Want()
 
-# One rollout's arrays, a row a token: "logprobs", and what is wanted. top_k gives "top_ids" and "top_logprobs".
+# One rollout's arrays, a row a token: "logprobs", and what is wanted.
+# top_k gives "top_ids" and "top_logprobs"; the sets give "hidden/LAYER" and "at/CHANNEL".
 Scores = dict[str, np.ndarray]
+Tool = dict[str, Any]  # as chat templates take it: {"type": "function", "function": {name, description, parameters}}
+
+
+class Turns(Protocol):
+    """Turns after the first, in the model's own chat template and tool format."""
+
+    def read(self, tokens: Sequence[int], tools: Sequence[Tool]) -> Action:
+        """A finished turn, with its last token. Any tokens at all give an action."""
+
+    def write(self, action: Action, tools: Sequence[Tool]) -> TokenIds:
+        """The turn as the model would write it, with the token that ends it."""
+
+    def observe(self, action: Action, observation: list[Message], tools: Sequence[Tool]) -> TokenIds:
+        """What follows that last token, up to where the model writes again."""
 
 
 Head = tuple[int, int]  # a layer, counting only those with attention, and a query head in it
@@ -75,20 +106,30 @@ class Heads(Protocol):
 
 class Model(Protocol):
     @property
+    def context_length(self) -> int | None: ...
+
+    @property
+    def turns(self) -> Turns: ...
+
+    @property
     def heads(self) -> Heads:
         """Raises UserError for a model that has none."""
 
-    def encode(self, messages: list[Message]) -> TokenIds:
+    def encode(self, messages: list[Message], tools: Sequence[Tool] = ()) -> TokenIds:
         """The context that asks for the next assistant turn."""
 
     def encode_text(self, text: str) -> TokenIds: ...
 
-    def encode_response(self, text: str) -> TokenIds:
-        """A stored response's tokens, with the token that ends a turn."""
-
     def decode(self, tokens: Sequence[int]) -> str: ...
 
-    def generate(self, requests: Sequence[Request], sampling: Sampling) -> list[Rollout]: ...
+    def require_policys_vocabulary(self) -> None:
+        """Raises UserError if the policy's token ids mean something else to it."""
+
+    def generate(self, requests: Sequence[Request], sampling: Sampling) -> list[Rollout]:
+        """Each request's new tokens, up to a stop token, the limit or a pause."""
+
+    def remembering(self) -> AbstractContextManager[None]:
+        """Within it, `generate` does not compute again what it has seen of a context. No update may fall inside."""
 
     def score(
         self,

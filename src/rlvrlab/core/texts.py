@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NoReturn
 
+from rlvrlab.core.environment import Environment
 from rlvrlab.core.errors import UserError
 from rlvrlab.core.options import Sampling
 from rlvrlab.core.parts import Context
@@ -22,7 +23,7 @@ class NoModels:
 
 def grade_texts(reward: Reward, cases: Sequence[tuple[Problem, str]]) -> list[Grade]:
     """Failures come back as grades, however many there are."""
-    context = Context(sampling=Sampling(), models=NoModels(), opening=lambda problem: [], stream=("texts",))
+    context = Context(sampling=Sampling(), models=NoModels(), environment=Environment(), stream=("texts",))
     grades = reward.grade([[Rollout.single_turn(problem, (), (), (), text=text)] for problem, text in cases], context)
     if len(grades) != len(cases):
         raise UserError(f"reward {reward.label} gave {len(grades)} scores for {len(cases)} responses. Give one each.")

@@ -14,6 +14,8 @@ from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
+from rlvrlab.core.records import TokenIds
+from rlvrlab.engines.memory import Memory
 from rlvrlab.engines.packing import PrefixTree
 
 IMPLEMENTATION = "rlvrlab"
@@ -193,16 +195,42 @@ class Prefill(Tree):
     def __init__(self, tree: PrefixTree, cache: Cache, device: torch.device) -> None:
         super().__init__(tree, device)
         self.cache = cache
-        nodes = np.concatenate(tree.paths)
         slots = np.repeat(np.arange(len(tree.paths)), [len(path) for path in tree.paths])
+        positions = np.concatenate([np.arange(len(path)) for path in tree.paths])
         self.stored, self.slots, self.positions = (
-            torch.as_tensor(array, device=device) for array in (nodes, slots, tree.positions[nodes])
+            torch.as_tensor(array, device=device) for array in (np.concatenate(tree.paths), slots, positions)
         )
 
     def attend(
         self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
     ) -> Tensor:
         self.cache.write(layer, self.slots, self.positions, _gather(key, self.stored), _gather(value, self.stored))
+        return super().attend(layer, query, key, value, scale, window)
+
+
+class Resume(Prefill):
+    """Prompts whose first tokens may be in memory. Their other tokens join it, if there is room."""
+
+    def __init__(self, contexts: list[TokenIds], cache: Cache, memory: Memory, device: torch.device) -> None:
+        self.tree, known = memory.tree(contexts)
+        super().__init__(self.tree, cache, device)
+        self.memory, self.known = memory, torch.as_tensor(known, device=device)
+        self.rows: dict[TokenIds, np.ndarray] = {}
+        if (new := memory.reserve(len(self.tree.tokens))) is not None:
+            row_of_node = np.concatenate([new, known])
+            self.rows = {context: row_of_node[path] for context, path in zip(contexts, self.tree.paths, strict=True)}
+        for context, rows in self.rows.items():
+            memory.note(context, rows)
+
+    def attend(
+        self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
+    ) -> Tensor:
+        pair = [tensor[0].transpose(0, 1) for tensor in (key, value)]
+        if self.rows:
+            self.memory.write(layer, pair)
+        if len(self.known):
+            pair = [torch.cat([new, old[self.known]]) for new, old in zip(pair, self.memory.layers[layer], strict=True)]
+        key, value = (tensor.transpose(0, 1)[None] for tensor in pair)
         return super().attend(layer, query, key, value, scale, window)
 
 

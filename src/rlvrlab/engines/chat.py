@@ -1,6 +1,7 @@
 """Messages to token ids, and token ids to text. Every engine and stage uses this one way."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 from jinja2 import TemplateError
@@ -10,7 +11,9 @@ from transformers.utils import logging
 from rlvrlab.core.errors import UserError, first_line
 from rlvrlab.core.options import Prompting
 from rlvrlab.core.records import Message, TokenIds
+from rlvrlab.core.service import Tool
 from rlvrlab.engines.source import Source
+from rlvrlab.engines.tool_format import ToolFormat
 
 logging.disable_progress_bar()
 
@@ -28,12 +31,19 @@ class Chat:
                 "Name a causal language model that is saved with its tokenizer."
             ) from error
         self.uses_template = prompting.chat and bool(prompting.chat_template or self.tokenizer.chat_template)
-        self.context_length: int | None = getattr(config.get_text_config(), "max_position_embeddings", None)
+        length = getattr(config.get_text_config(), "max_position_embeddings", None)
+        self.context_length: int | None = length if length and length > 0 else None
 
-    def encode(self, messages: list[Message]) -> TokenIds:
+    @cached_property
+    def tool_format(self) -> ToolFormat:
+        return ToolFormat(self.render if self.uses_template else None, self.tokenizer)
+
+    def encode(self, messages: list[Message], tools: Sequence[Tool] = ()) -> TokenIds:
+        if tools:
+            messages, tools = self.tool_format.offer(messages, tools)
         if self.uses_template:
             # The template writes its own BOS, where the model has one.
-            ids = self.encode_text(self._render(messages))
+            ids = self.encode_rendered(self.render(messages, tools), messages)
         else:
             text = "\n\n".join(message["content"] for message in messages)
             bos = self.tokenizer.bos_token
@@ -44,33 +54,31 @@ class Chat:
             raise UserError(f"model {self.name} turns a prompt into no tokens. Check that its tokenizer is saved.")
         return tuple(ids)
 
+    def encode_rendered(self, text: str, messages: list[Message]) -> list[int]:
+        """`text` is what the template made of `messages`."""
+        return self.encode_text(text)
+
     def encode_text(self, text: str) -> list[int]:
         ids: list[int] = self.tokenizer.encode(text, add_special_tokens=False, verbose=False)
         return ids
-
-    def end_of_turn(self, stop_ids: frozenset[int]) -> TokenIds:
-        """The stop token that the template puts after a response, else the tokenizer's own."""
-        after: list[int] = []
-        if self.uses_template:
-            turns = [{"role": "user", "content": "?"}, {"role": "assistant", "content": "RESPONSE"}]
-            tail = self._render(turns, closed=True).rpartition("RESPONSE")[2]
-            after = self.encode_text(tail)
-        return tuple(id for id in (*after, self.tokenizer.eos_token_id) if id in stop_ids)[:1]
 
     def decode(self, tokens: Sequence[int]) -> str:
         return str(self.tokenizer.decode(tokens, skip_special_tokens=True))
 
     def check_fits(self, prompt_tokens: int, new_tokens: int, what: str) -> None:
-        if self.context_length and 0 < self.context_length < prompt_tokens + new_tokens:
+        if self.context_length and self.context_length < prompt_tokens + new_tokens:
             raise UserError(
                 f"{what} has {prompt_tokens} tokens, and with {new_tokens} new tokens that is past the "
                 f"{self.context_length}-token context of {self.name}. Shorten or remove it, or lower max_new_tokens."
             )
 
-    def _render(self, messages: list[Message], closed: bool = False) -> str:
+    def render(self, messages: list[Message], tools: Sequence[Tool] = (), closed: bool = False) -> str:
         try:
-            options = {"chat_template": self.prompting.chat_template, "add_generation_prompt": not closed}
-            options |= self.prompting.chat_options
+            options: dict[str, Any] = {
+                "chat_template": self.prompting.chat_template,
+                "add_generation_prompt": not closed,
+            }
+            options |= {"tools": list(tools) or None} | self.prompting.chat_options
             return str(self.tokenizer.apply_chat_template(messages, tokenize=False, **options))
         except (TemplateError, TypeError, ValueError) as error:
             raise UserError(

@@ -52,10 +52,11 @@ def speed_up(net: nn.Module) -> None:
 
 
 @contextmanager
-def folded(net: nn.Module) -> Iterator[None]:
+def folded(net: nn.Module, copies: dict[nn.Module, Any]) -> Iterator[None]:
     """For sampling: each sped-up layer uses a copy of its weight, with LoRA added in, in oneDNN's own layout.
 
-    The model's weights are never written, so no rounding builds up from step to step.
+    The model's weights are never written, so no rounding builds up from step to step. `copies` holds
+    those that an earlier call made of the same weights, and gains the others.
     """
     swapped: list[tuple[Any, Any]] = []
     inner = {module.base_layer for module in net.modules() if hasattr(module, "lora_A")}
@@ -65,14 +66,15 @@ def folded(net: nn.Module) -> Iterator[None]:
             layer = getattr(module, "base_layer", module)
             if module in inner or getattr(vars(layer).get("forward"), "func", None) is not _forward:
                 continue
-            weight = layer.weight.detach()
-            for name in getattr(module, "lora_A", ()):
-                weight = weight.addmm(
-                    module.lora_B[name].weight, module.lora_A[name].weight, alpha=module.scaling[name]
-                )
-            packed = torch.ops.mkldnn._reorder_linear_weight(weight, 32)
+            if module not in copies:
+                weight = layer.weight.detach()
+                for name in getattr(module, "lora_A", ()):
+                    weight = weight.addmm(
+                        module.lora_B[name].weight, module.lora_A[name].weight, alpha=module.scaling[name]
+                    )
+                copies[module] = torch.ops.mkldnn._reorder_linear_weight(weight, 32)
             swapped.append((module, vars(module).get("forward")))
-            module.forward = partial(_product, weight=packed, bias=layer.bias)
+            module.forward = partial(_product, weight=copies[module], bias=layer.bias)
         yield
     finally:
         for module, forward in swapped:

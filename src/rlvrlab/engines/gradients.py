@@ -24,13 +24,11 @@ class Gradients:
             receive(name, weight.grad)
             weight.grad = None
 
-        with self.policy.precision():
-            row = rollout.context, tuple(rollout.tokens.tolist())
-            logprobs_T = self.policy.path.score([row], temperature, LOGPROBS_ONLY)["logprobs"]
+        logprobs_T = self.policy.forward([rollout], [rollout.context], temperature, LOGPROBS_ONLY)["logprobs"]
         with ExitStack() as hooks:
             for name, weight in self.policy.net.named_parameters():
                 hooks.enter_context(weight.register_post_accumulate_grad_hook(partial(hand_over, name)))
-            logprobs_T.sum().backward()
+            logprobs_T[logprobs_T.new_tensor(rollout.trainable).bool()].sum().backward()
         self.policy.ledger["policy/trained"] += len(rollout)
 
     def save(self, table: dict[str, Tensor], folder: Path) -> None:

@@ -1,17 +1,19 @@
 """From logits to sampled tokens and to per-token scores."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from rlvrlab.core.errors import UserError
 from rlvrlab.core.options import Sampling
-from rlvrlab.core.records import TokenIds
-from rlvrlab.core.service import Want
+from rlvrlab.core.service import FREE, Example, Steering, Want
 
 CHUNK_ELEMENTS = {"cpu": 2**23, "cuda": 2**27}  # logits held at one time
+Ids = dict[str, np.ndarray]  # tokens to score at each position, by the name of the result
 
 
 class Diverged(UserError):
@@ -23,15 +25,15 @@ class Draft:
     """A response while it is being sampled."""
 
     uniforms: list[float]  # one for each token that it may take
-    forced: TokenIds = ()
-    avoid: int | None = None
+    steering: Steering = FREE
     steered: list[float] = field(default_factory=list)  # for each forced token, and the one after `avoid`
     tokens: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
     entropies: list[float] = field(default_factory=list)
+    is_paused: bool = False
 
     def is_done(self, stop_ids: frozenset[int]) -> bool:
-        return len(self.tokens) == len(self.uniforms) or (bool(self.tokens) and self.tokens[-1] in stop_ids)
+        return self.is_paused or len(self.tokens) == len(self.uniforms) or not stop_ids.isdisjoint(self.tokens[-1:])
 
 
 def extend(drafts: list[list[Draft]], logits_RV: Tensor, sampling: Sampling) -> None:
@@ -55,7 +57,7 @@ def extend(drafts: list[list[Draft]], logits_RV: Tensor, sampling: Sampling) -> 
 
     for number, row in enumerate(drafts):
         for place, draft in enumerate(row):
-            if len(draft.tokens) < len(draft.forced) + (draft.avoid is not None):
+            if len(draft.tokens) < len(draft.steering.forced) + (draft.steering.avoid is not None):
                 tokens_RW[number, place] = _steer(draft, logprobs_RV[number], greedy=sampling.temperature == 0)
 
     results = zip(
@@ -66,16 +68,17 @@ def extend(drafts: list[list[Draft]], logits_RV: Tensor, sampling: Sampling) -> 
             draft.tokens.append(token)
             draft.logprobs.append(logprob)
             draft.entropies.append(row_entropy)
+            draft.is_paused = bool(draft.steering.pause and draft.steering.pause(draft.tokens))
 
 
 def _steer(draft: Draft, logprobs_V: Tensor, greedy: bool) -> int:
     """The next token of a draft that is not yet free to take any."""
-    if len(draft.tokens) < len(draft.forced):
-        token = draft.forced[len(draft.tokens)]
+    if len(draft.tokens) < len(draft.steering.forced):
+        token = draft.steering.forced[len(draft.tokens)]
         draft.steered.append(float(logprobs_V[token]))
         return token
     others_V = logprobs_V.double()
-    others_V[draft.avoid] = -torch.inf
+    others_V[draft.steering.avoid] = -torch.inf
     draft.steered.append(float(others_V.logsumexp(0)))
     if greedy:
         return int(others_V.argmax())
@@ -98,12 +101,15 @@ def entropy(logprobs_RV: Tensor, probabilities_RV: Tensor) -> Tensor:
 
 
 def token_scores(
-    logits_RV: Tensor, row_T: Tensor, targets_T: Tensor, temperature: float, want: Want
+    logits_RV: Tensor, row_T: Tensor, ids: dict[str, Tensor], temperature: float, want: Want
 ) -> dict[str, Tensor]:
-    """Scores T tokens, each from its row of logits. Tokens that follow one prefix share a row."""
+    """Scores T positions, each from its row of logits. Those that follow one prefix share a row.
+
+    Each of `ids`, (T,) or (T, K), gives the log-probabilities of those tokens under the same name.
+    """
     logits_RV = logits_RV.float()
     logprobs_RV = (logits_RV if temperature == 1 else logits_RV / temperature).log_softmax(-1)
-    scores = {"logprobs": logprobs_RV[row_T, targets_T]}
+    scores = {name: logprobs_RV[row_T.view(-1, *[1] * (each.ndim - 1)), each] for name, each in ids.items()}
     if want.entropy:
         scores["entropy"] = entropy(logprobs_RV, logprobs_RV.exp())[row_T]
     if want.certainty:
@@ -112,6 +118,18 @@ def token_scores(
         top = logprobs_RV.topk(min(want.top_k, logprobs_RV.shape[1]))
         scores |= {"top_logprobs": top.values[row_T], "top_ids": top.indices[row_T]}
     return scores
+
+
+def wanted_ids(rows: Sequence[Example], others: Ids | None) -> Ids:
+    return {"logprobs": np.concatenate([response for _, response in rows]), **(others or {})}
+
+
+def layer_output(hidden_states: Sequence[Tensor], layer: int) -> Tensor:
+    """Layers count from 1, or back from -1. The last one's output has passed the final norm."""
+    if not 0 < abs(layer) < len(hidden_states):
+        count = len(hidden_states) - 1
+        raise UserError(f"a method reads layer {layer}, and the model has {count}. Choose 1 to {count}, or -1.")
+    return hidden_states[layer]
 
 
 def concatenate(pieces: list[dict[str, Tensor]]) -> dict[str, Tensor]:

@@ -1,5 +1,6 @@
 """Lays sequences out as a prefix tree, and cuts micro-batches by token budget."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -22,7 +23,8 @@ class PrefixTree:
     branches: list[tuple[np.ndarray, int]]  # a path, and how many nodes at its end are new; these tile the nodes
 
     @classmethod
-    def of(cls, sequences: Sequence[TokenIds]) -> "PrefixTree":
+    def of(cls, sequences: Sequence[TokenIds], known: Sequence[np.ndarray] = ()) -> "PrefixTree":
+        """`known` gives each sequence's first nodes, if they are computed already. They are negative numbers."""
         tokens: list[int] = []
         positions: list[int] = []
         paths = [np.empty(0, np.int64)] * len(sequences)
@@ -32,6 +34,8 @@ class PrefixTree:
         for index in sorted(range(len(sequences)), key=sequences.__getitem__):
             sequence = sequences[index]
             shared = common_length(previous, sequence)
+            if known and len(known[index]) > shared:
+                path, shared = known[index], len(known[index])
             new = len(sequence) - shared
             paths[index] = path = np.concatenate([path[:shared], np.arange(len(tokens), len(tokens) + new)])
             tokens += sequence[shared:]
@@ -43,8 +47,9 @@ class PrefixTree:
 
 
 def common_length(first: TokenIds, second: TokenIds) -> int:
-    differing = (place for place, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
-    return next(differing, min(len(first), len(second)))
+    # Halving compares whole slices, which for long sequences is far faster than a token at a time.
+    ends = range(1, min(len(first), len(second)) + 1)
+    return bisect_left(ends, True, key=lambda end: first[:end] != second[:end])
 
 
 def micro_batches(

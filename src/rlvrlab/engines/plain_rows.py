@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import GenerationConfig, LogitsProcessor, LogitsProcessorList
+from transformers import GenerationConfig, LogitsProcessor, LogitsProcessorList, StoppingCriteriaList
 
 from rlvrlab.core.options import Sampling
 from rlvrlab.core.records import TokenIds
-from rlvrlab.core.service import Want
+from rlvrlab.core.service import Example, Want
 from rlvrlab.engines.attention import attention_layers
-from rlvrlab.engines.logits import Draft, concatenate, extend, token_scores
+from rlvrlab.engines.logits import Draft, Ids, concatenate, extend, layer_output, token_scores, wanted_ids
+from rlvrlab.engines.memory import Memory
 
 
 class PlainRows:
@@ -22,19 +23,23 @@ class PlainRows:
         self.net = net
         self.sample_batch_tokens = sample_batch_tokens
 
-    def score(self, rows: Sequence[tuple[TokenIds, TokenIds]], temperature: float, want: Want) -> dict[str, Tensor]:
-        pieces = []
+    def score(
+        self, rows: Sequence[Example], temperature: float, want: Want, at: Ids | None = None
+    ) -> dict[str, Tensor]:
+        wanted = {name: torch.as_tensor(ids, device=self.net.device) for name, ids in wanted_ids(rows, at).items()}
+        pieces, start = [], 0
         for context, response in rows:
-            ids = torch.tensor([context + response], device=self.net.device)
-            count = len(response)
+            ids, count = torch.tensor([context + response[:-1]], device=self.net.device), len(response)
             only_response = (
                 {"logits_to_keep": count} if "logits_to_keep" in signature(self.net.forward).parameters else {}
             )
-            output = self.net(input_ids=ids[:, :-1], use_cache=False, output_hidden_states=want.hidden, **only_response)
+            output = self.net(input_ids=ids, use_cache=False, output_hidden_states=bool(want.hidden), **only_response)
             each = torch.arange(count, device=ids.device)
-            pieces.append(token_scores(output.logits[0, -count:], each, ids[0, -count:], temperature, want))
-            if want.hidden:
-                pieces[-1]["hidden"] = output.hidden_states[-1][0, -count:].float()
+            own = {name: values[start : start + count] for name, values in wanted.items()}
+            pieces.append(token_scores(output.logits[0, -count:], each, own, temperature, want))
+            for layer in want.hidden:
+                pieces[-1][f"hidden/{layer}"] = layer_output(output.hidden_states, layer)[0, -count:].float()
+            start += count
         return concatenate(pieces)
 
     def last_states(self, sequences: Sequence[TokenIds]) -> Tensor:
@@ -69,27 +74,33 @@ class PlainRows:
         return sums
 
     def sample(
-        self, contexts: Sequence[TokenIds], drafts: Sequence[Draft], sampling: Sampling, stop_ids: frozenset[int]
+        self,
+        contexts: Sequence[TokenIds],
+        drafts: Sequence[Draft],
+        sampling: Sampling,
+        stop_ids: frozenset[int],
+        memory: Memory | None = None,
     ) -> None:
+        """Leaves `memory` empty: such a model's cache is its own affair."""
         by_length: dict[int, list[int]] = {}
         for index, context in enumerate(contexts):
             by_length.setdefault(len(context), []).append(index)
         # The checkpoint's own defaults (top_k, repetition_penalty, ...) would change the distribution.
         defaults = self.net.generation_config
-        self.net.generation_config = GenerationConfig(
-            max_new_tokens=sampling.max_new_tokens,
-            do_sample=False,
-            eos_token_id=sorted(stop_ids) or None,
-            pad_token_id=min(stop_ids, default=0),
-        )
+        self.net.generation_config = GenerationConfig(max_new_tokens=sampling.max_new_tokens, do_sample=False)
         try:
             for length, indices in by_length.items():
                 size = max(1, self.sample_batch_tokens // (length + sampling.max_new_tokens))
                 for start in range(0, len(indices), size):
                     wave = indices[start : start + size]
                     ids = torch.tensor([contexts[index] for index in wave], device=self.net.device)
-                    chooser = LogitsProcessorList([_Chooser([drafts[index] for index in wave], sampling, stop_ids)])
-                    self.net.generate(input_ids=ids, attention_mask=torch.ones_like(ids), logits_processor=chooser)
+                    chooser = _Chooser([drafts[index] for index in wave], sampling, stop_ids)
+                    self.net.generate(
+                        input_ids=ids,
+                        attention_mask=torch.ones_like(ids),
+                        logits_processor=LogitsProcessorList([chooser]),
+                        stopping_criteria=StoppingCriteriaList([chooser.is_done]),
+                    )
         finally:
             self.net.generation_config = defaults
 
@@ -99,6 +110,9 @@ class _Chooser(LogitsProcessor):
 
     def __init__(self, drafts: list[Draft], sampling: Sampling, stop_ids: frozenset[int]) -> None:
         self.drafts, self.sampling, self.stop_ids = drafts, sampling, stop_ids
+
+    def is_done(self, input_ids: Tensor, scores: Any, **_: Any) -> Tensor:
+        return input_ids.new_tensor([draft.is_done(self.stop_ids) for draft in self.drafts]).bool()
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Any:
         live = [row for row, draft in enumerate(self.drafts) if not draft.is_done(self.stop_ids)]

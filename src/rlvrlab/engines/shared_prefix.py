@@ -11,9 +11,19 @@ from torch.utils.checkpoint import checkpoint
 
 from rlvrlab.core.options import Sampling
 from rlvrlab.core.records import TokenIds
-from rlvrlab.core.service import Want
-from rlvrlab.engines.attention import Cache, Decode, Layout, Prefill, Tree, Watched
-from rlvrlab.engines.logits import CHUNK_ELEMENTS, Draft, concatenate, extend, token_scores
+from rlvrlab.core.service import Example, Want
+from rlvrlab.engines.attention import Cache, Decode, Layout, Prefill, Resume, Tree, Watched
+from rlvrlab.engines.logits import (
+    CHUNK_ELEMENTS,
+    Draft,
+    Ids,
+    concatenate,
+    extend,
+    layer_output,
+    token_scores,
+    wanted_ids,
+)
+from rlvrlab.engines.memory import Memory
 from rlvrlab.engines.packing import PrefixTree
 
 
@@ -21,6 +31,7 @@ from rlvrlab.engines.packing import PrefixTree
 class Prefix:
     """Drafts whose tokens are the same so far. Its place in the list of prefixes is its cache slot."""
 
+    context: TokenIds
     drafts: list[Draft]
     length: int
 
@@ -41,29 +52,37 @@ class SharedPrefix:
         ids, places = (torch.as_tensor(row, device=self.device)[None] for row in (tokens, positions))
         return self.net.base_model(input_ids=ids, position_ids=places, use_cache=False, layout=layout, **options)
 
-    def score(self, rows: Sequence[tuple[TokenIds, TokenIds]], temperature: float, want: Want) -> dict[str, Tensor]:
+    def score(
+        self, rows: Sequence[Example], temperature: float, want: Want, at: Ids | None = None
+    ) -> dict[str, Tensor]:
         """Scores each (context, response) row's response tokens, laid end to end."""
         tree = PrefixTree.of([context + response[:-1] for context, response in rows])
-        hidden_ND = self.hidden_states(tree.tokens, tree.positions, Tree(tree, self.device))
-        predictors = [path[len(context) - 1 :] for path, (context, _) in zip(tree.paths, rows, strict=True)]
-        nodes_U, row_T = np.unique(np.concatenate(predictors), return_inverse=True)
-        targets_T = np.concatenate([response for _, response in rows])
-        hidden_UD = hidden_ND[self._tensor(nodes_U)]
+        every_layer = bool(want.hidden - {-1})
+        output = self._forward(tree.tokens, tree.positions, Tree(tree, self.device), output_hidden_states=every_layer)
+        predictors_T = np.concatenate([path[len(row[0]) - 1 :] for path, row in zip(tree.paths, rows, strict=True)])
+        nodes_U, row_T = np.unique(predictors_T, return_inverse=True)
+        ids = wanted_ids(rows, at)
 
-        def score_chunk(hidden: Tensor, row: Tensor, targets: Tensor) -> dict[str, Tensor]:
-            return token_scores(self.net.get_output_embeddings()(hidden), row, targets, temperature, want)
+        def score_chunk(hidden: Tensor, places: np.ndarray) -> dict[str, Tensor]:
+            row, own = (
+                self._tensor(row_T[places] % self.chunk_rows),
+                {k: self._tensor(v[places]) for k, v in ids.items()},
+            )
+            return token_scores(self.net.get_output_embeddings()(hidden), row, own, temperature, want)
 
         pieces, taken = [], []
-        for number, chunk in enumerate(hidden_UD.split(self.chunk_rows)):
-            taken.append(np.flatnonzero(row_T // self.chunk_rows == number))
-            inputs = chunk, self._tensor(row_T[taken[-1]] % self.chunk_rows), self._tensor(targets_T[taken[-1]])
+        for number, chunk in enumerate(output.last_hidden_state[0, self._tensor(nodes_U)].split(self.chunk_rows)):
+            taken.append(places := np.flatnonzero(row_T // self.chunk_rows == number))
             # All but the last chunk's logits are made again in the backward pass, so they never pile up.
             keep = not torch.is_grad_enabled() or (number + 1) * self.chunk_rows >= len(nodes_U)
-            pieces.append(score_chunk(*inputs) if keep else checkpoint(score_chunk, *inputs, use_reentrant=False))
+            pieces.append(
+                score_chunk(chunk, places) if keep else checkpoint(score_chunk, chunk, places, use_reentrant=False)
+            )
         order_T = self._tensor(np.concatenate(taken).argsort())
         scores = {name: values[order_T] for name, values in concatenate(pieces).items()}
-        if want.hidden:
-            scores["hidden"] = hidden_UD[self._tensor(row_T)].float()
+        for layer in want.hidden:
+            states = output.last_hidden_state if layer == -1 else layer_output(output.hidden_states, layer)
+            scores[f"hidden/{layer}"] = states[0, self._tensor(predictors_T)].float()
         return scores
 
     def last_states(self, sequences: Sequence[TokenIds]) -> Tensor:
@@ -86,19 +105,25 @@ class SharedPrefix:
         return layout.sums
 
     def sample(
-        self, contexts: Sequence[TokenIds], drafts: Sequence[Draft], sampling: Sampling, stop_ids: frozenset[int]
+        self,
+        contexts: Sequence[TokenIds],
+        drafts: Sequence[Draft],
+        sampling: Sampling,
+        stop_ids: frozenset[int],
+        memory: Memory | None = None,
     ) -> None:
-        for wave in self._waves(contexts, sampling.max_new_tokens):
+        lengths = [len(context) + len(draft.uniforms) for context, draft in zip(contexts, drafts, strict=True)]
+        for wave in self._waves(contexts, lengths):
             by_context: dict[TokenIds, list[Draft]] = {}
             for index in wave:
                 by_context.setdefault(contexts[index], []).append(drafts[index])
-            self._sample_wave(by_context, sampling, stop_ids)
+            self._sample_wave(by_context, Cache(len(wave), lengths[wave[-1]] - 1), sampling, stop_ids, memory)
 
-    def _waves(self, contexts: Sequence[TokenIds], new_tokens: int) -> Iterator[list[int]]:
+    def _waves(self, contexts: Sequence[TokenIds], lengths: list[int]) -> Iterator[list[int]]:
         """Batches whose cache fits the budget. Like lengths go together, and so do equal contexts."""
         wave: list[int] = []
-        for index in sorted(range(len(contexts)), key=lambda index: (len(contexts[index]), contexts[index])):
-            if wave and (len(wave) + 1) * (len(contexts[index]) + new_tokens) > self.sample_batch_tokens:
+        for index in sorted(range(len(contexts)), key=lambda index: (lengths[index], contexts[index])):
+            if wave and (len(wave) + 1) * lengths[index] > self.sample_batch_tokens:
                 yield wave
                 wave = []
             wave.append(index)
@@ -106,18 +131,25 @@ class SharedPrefix:
             yield wave
 
     def _sample_wave(
-        self, by_context: dict[TokenIds, list[Draft]], sampling: Sampling, stop_ids: frozenset[int]
+        self,
+        by_context: dict[TokenIds, list[Draft]],
+        cache: Cache,
+        sampling: Sampling,
+        stop_ids: frozenset[int],
+        memory: Memory | None,
     ) -> None:
-        cache = Cache(sum(map(len, by_context.values())), max(map(len, by_context)) + sampling.max_new_tokens - 1)
-        tree = PrefixTree.of(list(by_context))
-        hidden_ND = self.hidden_states(tree.tokens, tree.positions, Prefill(tree, cache, self.device))
+        resume = memory and Resume(list(by_context), cache, memory, self.device)
+        tree = resume.tree if resume else PrefixTree.of(list(by_context))
+        hidden_ND = self.hidden_states(tree.tokens, tree.positions, resume or Prefill(tree, cache, self.device))
         hidden_RD = hidden_ND[self._tensor(np.array([path[-1] for path in tree.paths]))]
-        prefixes = [Prefix(drafts, len(context)) for context, drafts in by_context.items()]
+        prefixes = [Prefix(context, drafts, len(context)) for context, drafts in by_context.items()]
         while True:
             for start in range(0, len(prefixes), self.chunk_rows):
                 rows = slice(start, start + self.chunk_rows)
                 logits_RV = self.net.get_output_embeddings()(hidden_RD[rows])
                 extend([prefix.drafts for prefix in prefixes[rows]], logits_RV, sampling)
+            if resume and resume.rows:
+                _remember(prefixes, resume, stop_ids)
             prefixes = _branch(prefixes, cache, stop_ids)
             if not prefixes:
                 return
@@ -129,6 +161,24 @@ class SharedPrefix:
         return torch.as_tensor(array, device=self.device)
 
 
+def _remember(prefixes: list[Prefix], resume: Resume, stop_ids: frozenset[int]) -> None:
+    """Saves what was decoded for the drafts that are about to give up their slots."""
+    leaving = [
+        (slot, prefix)
+        for slot, prefix in enumerate(prefixes)
+        if prefix.length > len(prefix.context) and any(draft.is_done(stop_ids) for draft in prefix.drafts)
+    ]
+    places = [(slot, place) for slot, prefix in leaving for place in range(len(prefix.context), prefix.length)]
+    if not places or (rows := resume.memory.reserve(len(places))) is None:
+        return
+    slots, positions = resume.known.new_tensor(places).T
+    for layer, pair in resume.cache.layers.items():
+        resume.memory.write(layer, [tensor[slots, :, positions] for tensor in pair])
+    for (_, prefix), own in zip(leaving, np.split(rows, len(leaving)), strict=True):  # all have decoded as many
+        sequence = (*prefix.context, *prefix.drafts[0].tokens[:-1])
+        resume.memory.note(sequence, np.concatenate([resume.rows[prefix.context], own]))
+
+
 def _branch(prefixes: list[Prefix], cache: Cache, stop_ids: frozenset[int]) -> list[Prefix]:
     """Retires finished drafts and splits prefixes by their new token, keeping live slots contiguous."""
     children: list[tuple[int, Prefix]] = []
@@ -137,7 +187,7 @@ def _branch(prefixes: list[Prefix], cache: Cache, stop_ids: frozenset[int]) -> l
         for draft in prefix.drafts:
             if not draft.is_done(stop_ids):
                 by_token.setdefault(draft.tokens[-1], []).append(draft)
-        children += [(slot, Prefix(drafts, prefix.length + 1)) for drafts in by_token.values()]
+        children += [(slot, Prefix(prefix.context, drafts, prefix.length + 1)) for drafts in by_token.values()]
 
     placed: dict[int, Prefix] = {}
     moving = []

@@ -10,15 +10,17 @@ import torch
 
 from rlvrlab.core.errors import UserError
 from rlvrlab.core.options import Runtime, Sampling
-from rlvrlab.core.records import ENTROPY, STEERED, Message, Rollout, Stop, TokenIds
-from rlvrlab.core.service import LOGPROBS_ONLY, Ledger, Request, Scores, Want
+from rlvrlab.core.records import ENTROPY, STEERED, Message, Rollout, Stop, TokenIds, joined
+from rlvrlab.core.service import LOGPROBS_ONLY, Ledger, Request, Scores, Tool, Want
 from rlvrlab.engines import cpu_linear, loading
 from rlvrlab.engines.chat import Chat
 from rlvrlab.engines.devices import choose_dtype
 from rlvrlab.engines.heads import TorchHeads
 from rlvrlab.engines.logits import Draft
+from rlvrlab.engines.memory import Memory
 from rlvrlab.engines.packing import micro_batches
 from rlvrlab.engines.probe import choose_path
+from rlvrlab.engines.turns import ChatTurns
 
 
 class TorchModel:
@@ -26,6 +28,7 @@ class TorchModel:
         self.role, self.chat, self.ledger = role, chat, ledger
         self.view: Callable[[], AbstractContextManager[None]] = nullcontext  # entered around every call
         self.shares_vocabulary = True  # with the policy
+        self._memory: Memory | None = None
 
         # Dropout stays off, in training too: sampler and trainer must be one distribution.
         model.eval()
@@ -54,31 +57,43 @@ class TorchModel:
 
         return TorchHeads(self.path, self.chat, self.micro_batch_tokens, self._inference, charge)
 
-    def encode(self, messages: list[Message]) -> TokenIds:
-        return self.chat.encode(messages)
+    @property
+    def context_length(self) -> int | None:
+        return self.chat.context_length
+
+    @cached_property
+    def turns(self) -> ChatTurns:
+        return ChatTurns(self.chat, self.stop_ids)
+
+    def encode(self, messages: list[Message], tools: Sequence[Tool] = ()) -> TokenIds:
+        return self.chat.encode(messages, tools)
 
     def encode_text(self, text: str) -> TokenIds:
         return tuple(self.chat.encode_text(text))
 
-    def encode_response(self, text: str) -> TokenIds:
-        return (*self.chat.encode_text(text), *self._end_of_turn)
-
     def decode(self, tokens: Sequence[int]) -> str:
         return self.chat.decode(tokens)
 
-    @cached_property
-    def _end_of_turn(self) -> TokenIds:
-        return self.chat.end_of_turn(self.stop_ids)
+    def require_policys_vocabulary(self) -> None:
+        if not self.shares_vocabulary:
+            raise UserError(
+                f"the {self.role}, {self.chat.name}, has another vocabulary than the policy, so it cannot read "
+                "the policy's tokens. Choose a model with the same tokenizer."
+            )
+
+    @contextmanager
+    def remembering(self) -> Iterator[None]:
+        outer = self._memory
+        self._memory = outer or Memory(self.path.sample_batch_tokens)
+        try:
+            yield
+        finally:
+            self._memory = outer
 
     def generate(self, requests: Sequence[Request], sampling: Sampling) -> list[Rollout]:
-        contexts = [request.context for request in requests]
-        self.chat.check_fits(max(map(len, contexts), default=0), sampling.max_new_tokens, "a prompt")
-        drafts = [
-            Draft(np.random.default_rng(r.seed).random(sampling.max_new_tokens).tolist(), r.forced, r.avoid)
-            for r in requests
-        ]
-        with self._inference(), cpu_linear.folded(self.net):
-            self.path.sample(contexts, drafts, sampling, self.stop_ids)
+        drafts = [self._draft(request, sampling.max_new_tokens) for request in requests]
+        with self._inference(), cpu_linear.folded(self.net, self._memory.weights if self._memory else {}):
+            self.path.sample([request.context for request in requests], drafts, sampling, self.stop_ids, self._memory)
         self.ledger[f"{self.role}/generated"] += sum(len(draft.tokens) for draft in drafts)
         return [self._rollout(request, draft) for request, draft in zip(requests, drafts, strict=True)]
 
@@ -89,25 +104,29 @@ class TorchModel:
         want: Want = LOGPROBS_ONLY,
         temperature: float = 1.0,
     ) -> list[Scores]:
-        if not self.shares_vocabulary:
-            raise UserError(
-                f"the {self.role}, {self.chat.name}, has another vocabulary than the policy, so it cannot score "
-                "the policy's tokens. Choose a model with the same tokenizer."
-            )
+        self.require_policys_vocabulary()
         contexts = [rollout.context for rollout in rollouts] if contexts is None else contexts
-        rows = [(context, tuple(r.tokens.tolist())) for context, r in zip(contexts, rollouts, strict=True)]
-        for context, response in rows:
-            self.chat.check_fits(len(context), len(response), f"a context for the {self.role}")
-        scores: list[Scores] = [{} for _ in rows]
+        sequences = [(*context, *r.tokens.tolist()) for context, r in zip(contexts, rollouts, strict=True)]
+        for context, rollout in zip(contexts, rollouts, strict=True):
+            self.chat.check_fits(len(context), len(rollout), f"a context for the {self.role}")
+        scores: list[Scores] = [{} for _ in rollouts]
         with self._inference():
-            for indices in micro_batches([c + r for c, r in rows], contexts, self.micro_batch_tokens):
-                outputs = self.path.score([rows[index] for index in indices], temperature, want)
-                for name, values in outputs.items():
-                    pieces = values.cpu().split([len(rollouts[index]) for index in indices])
-                    for index, piece in zip(indices, pieces, strict=True):
+            for indices in micro_batches(sequences, contexts, self.micro_batch_tokens):
+                own = [rollouts[index] for index in indices]
+                for name, values in self.forward(own, [contexts[i] for i in indices], temperature, want).items():
+                    for index, piece in zip(indices, values.cpu().split(list(map(len, own))), strict=True):
                         scores[index][name] = piece.numpy()
         self.ledger[f"{self.role}/scored"] += sum(map(len, rollouts))
         return scores
+
+    def forward(
+        self, rollouts: Sequence[Rollout], contexts: Sequence[TokenIds], temperature: float, want: Want
+    ) -> dict[str, torch.Tensor]:
+        """One micro-batch's scores, end to end, with gradient if that is on."""
+        rows = [(context, tuple(r.tokens.tolist())) for context, r in zip(contexts, rollouts, strict=True)]
+        at = {f"at/{name}": joined(rollouts, name).astype(np.int64) for name in want.at}
+        with self.precision():
+            return self.path.score(rows, temperature, want, at)
 
     def last_states(self, rollouts: Sequence[Rollout]) -> np.ndarray:
         sequences = [(*rollout.context, *rollout.tokens.tolist()) for rollout in rollouts]
@@ -124,10 +143,19 @@ class TorchModel:
         with torch.no_grad(), self.precision(), self.view():
             yield
 
+    def _draft(self, request: Request, limit: int) -> Draft:
+        if not request.written:
+            self.chat.check_fits(len(request.context), limit, "a prompt")
+        elif self.context_length:  # observations have taken some of the room
+            limit = min(limit, request.written + self.context_length - len(request.context))
+        stream = np.random.default_rng(request.seed).random(limit)
+        return Draft(stream[request.written :].tolist(), request.steering)
+
     def _rollout(self, request: Request, draft: Draft) -> Rollout:
         finished = draft.tokens[-1] in self.stop_ids
         text = self.chat.decode(draft.tokens[:-1] if finished else draft.tokens)
-        stop = Stop.FINISHED if finished else Stop.TRUNCATED
+        has_room = len(draft.tokens) < len(draft.uniforms)
+        stop = Stop.FINISHED if finished else Stop.PAUSED if has_room else Stop.TRUNCATED
         rollout = Rollout.single_turn(request.problem, request.context, draft.tokens, draft.logprobs, stop, text)
         rollout.channels[ENTROPY] = np.array(draft.entropies, np.float32)
         if draft.steered:

@@ -73,7 +73,7 @@ class Trainer:
                 _note_first_sight(rows)
             loss = rows.logprobs_T.new_zeros(())
             for term, denominator in zip(terms, denominators, strict=True):
-                if denominator:
+                if denominator and any(map(term.needs, rows.rollouts)):
                     loss = loss + term.values(rows).sum() / denominator
             if loss.requires_grad:
                 loss.backward()
@@ -89,14 +89,13 @@ class Trainer:
         """The rollouts that some term needs, a micro-batch at a time."""
         needed = [(number, r) for number, group in enumerate(batch) for r in group if any(t.needs(r) for t in terms)]
         groups, rollouts = [number for number, _ in needed], [rollout for _, rollout in needed]
-        rows = [(rollout.context, tuple(rollout.tokens.tolist())) for rollout in rollouts]
-        sequences = [context + response for context, response in rows]
-        want = reduce(or_, (term.want for term in terms), LOGPROBS_ONLY)
+        sequences = [(*rollout.context, *rollout.tokens.tolist()) for rollout in rollouts]
+        want = reduce(or_, (term.want() for term in terms), LOGPROBS_ONLY)
         may_split = not any(term.whole_groups for term in terms)
         for indices in micro_batches(sequences, groups, self.policy.micro_batch_tokens, may_split):
-            with self.policy.precision():
-                outputs = self.policy.path.score([rows[index] for index in indices], sampling.temperature, want)
-            yield Rows([rollouts[index] for index in indices], [groups[index] for index in indices], outputs, meter)
+            own = [rollouts[index] for index in indices]
+            outputs = self.policy.forward(own, [rollout.context for rollout in own], sampling.temperature, want)
+            yield Rows(own, [groups[index] for index in indices], outputs, meter)
             outputs.clear()  # or any graph that the loss did not use would outlive its micro-batch
 
     def state_dict(self) -> dict[str, Any]:

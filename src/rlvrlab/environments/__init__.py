@@ -1,1 +1,1 @@
-"""How a problem is put to a model."""
+"""Environments with more than one turn."""

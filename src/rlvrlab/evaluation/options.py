@@ -17,6 +17,7 @@ class EvaluateOptions(Options):
     top_k: PositiveInt | None = None
     greedy: bool = True
     checkpoints: bool = True  # those kept by train.keep_steps
+    measures: list[Any] = []  # taken on the headline setting's responses
 
     @field_validator("temperature", "max_new_tokens", mode="before")
     @classmethod

@@ -28,7 +28,7 @@ def cut(batch: Batch, limit: int, model: Model) -> Batch:
     """What the same random streams would have given under a lower token limit."""
 
     def shortened(rollout: Rollout) -> Rollout:
-        if len(rollout) <= limit:
+        if rollout.written <= limit:
             return replace(rollout)
         tokens = rollout.tokens[:limit]
         text = model.decode(tokens.tolist())
@@ -46,11 +46,11 @@ def outcomes(batch: Batch, same_answer: Callable[[str, str], bool]) -> pl.DataFr
             sample,
             rollout.correct,
             rollout.reward,
-            len(rollout),
-            rollout.stop is Stop.TRUNCATED,
+            rollout.written,
+            rollout.stop is not Stop.FINISHED,
             rollout.answer,
             vote,
-            rollout.text,
+            rollout.transcript,
         )
         for group in batch
         for sample, (rollout, vote) in enumerate(zip(group, _votes(group, same_answer), strict=True))

@@ -2,17 +2,22 @@
 
 from importlib.metadata import entry_points
 
-from rlvrlab.methods import baselines, merging, reference, selection, supervision
+from rlvrlab.methods import baselines, exploration, merging, reference, selection, supervision, updates
 
 METHODS = {
     key: f"{family.__name__}.{home}"
-    for family in (baselines, selection, supervision, reference, merging)
+    for family in (baselines, selection, supervision, reference, exploration, updates, merging)
     for key, home in family.METHODS.items()
 }
 
 REWARDS = {
     "math": "rlvrlab.verifiers.rewards:Math",
     "code": "rlvrlab.verifiers.code.reward:Code",
+    "environment": "rlvrlab.verifiers.rewards:EpisodeGrade",
+}
+ENVIRONMENTS: dict[str, str] = {}
+MEASURES = {
+    key: f"{family.__name__}.{home}" for family in (exploration, updates) for key, home in family.MEASURES.items()
 }
 FUNCTION_REWARD = "rlvrlab.verifiers.functions.reward:Function"  # wraps a user's function
 

@@ -12,7 +12,6 @@ from rlvrlab.data.options import LABELS
 from rlvrlab.pipeline.job import CHECKED, COST, STATS
 from rlvrlab.pipeline.model import Model
 from rlvrlab.pipeline.params import Arm, Params
-from rlvrlab.pipeline.recipes import environment_for
 from rlvrlab.pipeline.stage_set import StageSet, own_file, variant
 
 HARMLESS_COLUMNS = {"data_source"}  # verl's reward functions choose their rule by it
@@ -72,8 +71,9 @@ class BeforeTraining:
         **options: Any,
     ) -> str:
         arm, inputs = self.arm, {"problems": problems} | self._profiles(parts)
-        if any(part.roles for part in (*parts, *arm.rewards)):
-            inputs |= self.start.as_input("model") | {"checked": CHECKED} | self.roles((*parts, *arm.rewards))
+        callers = *parts, *arm.rewards, arm.environment
+        if any(part.roles for part in callers):
+            inputs |= self.start.as_input("model") | {"checked": CHECKED} | self.roles(callers)
         # Selections and tables can differ by seed only where they come from a trained model.
         per_seed = arm.init or any(
             name in self.params.arms or name in self.params.merges for name in arm.roles.values()
@@ -100,7 +100,11 @@ class BeforeTraining:
         )
 
     def _profile(self, signal: Signal) -> str:
-        own, shared, roles = sampler(self.arm), sampler(self.params.arm(None)), self.roles([signal])
+        own, shared, roles = (
+            sampler(self.arm),
+            sampler(self.params.arm(None)),
+            self.roles([signal, self.arm.environment]),
+        )
         if not any(each.generates for each in (signal, *_signals([signal]))):
             del own["sampling"]
         inputs = self.start.as_input("model") | {"checked": CHECKED} | roles | self._profiles([signal])
@@ -127,9 +131,4 @@ def _signals(parts: Iterable[UsesSignals]) -> list[Signal]:
 
 def sampler(arm: Arm) -> dict[str, Any]:
     """All that decides how an arm's starting model is sampled."""
-    return {
-        "sampling": arm.train.sampling(),
-        "prompt": arm.prompt,
-        "environment": environment_for(arm.prompt),
-        "runtime": arm.runtime,
-    }
+    return {"sampling": arm.train.sampling(), "runtime": arm.runtime} | arm.asking

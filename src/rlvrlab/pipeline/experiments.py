@@ -72,7 +72,7 @@ def store(name: str, folder: Path) -> None:
     if (folder / SUMMARY).exists():
         summary = read_json(folder / SUMMARY)
         result["results"] = [{key: row[key] for key in KEPT} for row in summary["results"]]
-        result |= {key: summary[key] for key in ("samples", "comparisons", "counters", "selection")}
+        result |= {key: summary[key] for key in ("samples", "comparisons", "measures", "counters", "selection")}
         result["merges"] = {
             name: merge | {"geometry": merges.overall(merge["geometry"])} for name, merge in summary["merges"].items()
         }
@@ -111,6 +111,8 @@ def _section(result: Row) -> str:
             )
         blocks += [f"On `{name}`, {rows[0]['problems']} problems x {result['samples']} samples, with 95% intervals:"]
         blocks += [_markdown(table), "\n".join(f"- {sentence}" for sentence in sentences(result, name))]
+        if measured := [row for row in result.get("measures", ()) if row["eval"] == name]:
+            blocks.append(_measures(measured))
         if any(key.startswith("when2think/") for each in result["counters"].values() for key in each):
             blocks.append(_by_difficulty(rows))
     if merged := result.get("merges"):
@@ -126,6 +128,15 @@ def _section(result: Row) -> str:
     if "audit" in result:
         blocks.append(f"```\n{render_audit(result['audit'])}\n```")
     return "\n\n".join(blocks) + "\n"
+
+
+def _measures(rows: list[Row]) -> str:
+    table = [["measure", "model", "mean", "difference"]]
+    for row in rows:
+        against = row["against"]
+        difference = f"{against['diff']:+.3g} {interval(against, '+.3g')} from {against['model']}" if against else ""
+        table.append([f"`{row['name']}`", row["model"], f"{row['mean']:.3g} {interval(row, '.3g')}", difference])
+    return _markdown(table)
 
 
 def _skill_kept(merged: dict[str, Row]) -> str:

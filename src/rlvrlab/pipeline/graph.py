@@ -18,7 +18,7 @@ from rlvrlab.pipeline.job import CHECKED, SUMMARY
 from rlvrlab.pipeline.merges import Merges
 from rlvrlab.pipeline.model import Model
 from rlvrlab.pipeline.params import LAB, Arm, Params
-from rlvrlab.pipeline.recipes import environment_for, recipe_for
+from rlvrlab.pipeline.recipes import measures_for, recipe_for
 from rlvrlab.pipeline.stage_set import StageSet, own_file, plain, variant
 
 
@@ -76,7 +76,7 @@ class Graph(StageSet):
 
     def start(self, arm: Arm) -> Model:
         def made_from(of: Arm) -> dict[str, Any]:
-            warmed = of.warmup and {"options": of.warmup, "prompt": of.prompt, "runtime": of.runtime}
+            warmed = of.warmup and {"options": of.warmup, "runtime": of.runtime} | of.asking
             holds_out = of.warmup and of.warmup.data.generator != LAB  # the lab's draws from its training split
             return {"model": of.model, "warmup": warmed, "eval": of.data.eval if holds_out else None}
 
@@ -84,11 +84,11 @@ class Graph(StageSet):
         if arm.warmup is None:
             label = label if label == "base" else _slug(arm.model)
             folder = self.pin(arm.model, label)
-            return Model(label, (folder,), folder, arm.prompt)
+            return Model(label, (folder,), folder, arm.asking)
 
         folder, recipe = (
             f"models/{label}",
-            recipe_for(["sft"], arm.warmup.train, arm.prompt, rewards=[], where="warmup"),
+            recipe_for(["sft"], arm.warmup.train, arm.environment, rewards=[], where="warmup"),
         )
         source = arm.warmup.data
         inputs: dict[str, str] = {}
@@ -97,11 +97,11 @@ class Graph(StageSet):
             inputs["problems"] = (
                 f"{self.training_data(replace(arm, data=data, rewards=self.top.rewards))}/problems.parquet"
             )
-        model = Model(label, (folder,), folder, arm.prompt)
+        model = Model(label, (folder,), folder, arm.asking)
         if arm.model != LAB:
             pinned = self.pin(arm.model, _slug(arm.model))
             model, inputs = (
-                Model(label, (folder, pinned), pinned, arm.prompt),
+                Model(label, (folder, pinned), pinned, arm.asking),
                 inputs | {"model": pinned, "checked": CHECKED},
             )
             if "problems" in inputs:
@@ -177,7 +177,7 @@ class Graph(StageSet):
             )
         sets = self._eval_sets(arm)
         start = self.model(arm.init, seed, f"arms.{arm.name}.init") if arm.init else self.start(arm)
-        start, data = replace(start, prompt=arm.prompt), self.training_data(arm)
+        start, data = replace(start, asking=arm.asking), self.training_data(arm)
         pool, validation = f"{data}/problems.parquet", f"{data}/validation.parquet"
         self.check(start, pool, arm.train.max_new_tokens, arm.recipe.parts, train=arm)
         self.check(start, validation, arm.train.max_new_tokens)
@@ -207,7 +207,7 @@ class Graph(StageSet):
             parts=parts,
         )
         folders, runs = (output, *start.folders), (*start.runs, output)
-        model = Model(arm.name, folders, start.tokenizer, arm.prompt, seed, start.base or start, runs, sets)
+        model = Model(arm.name, folders, start.tokenizer, arm.asking, seed, start.base or start, runs, sets)
         return replace(
             model, parent=start, pools=(inputs["problems"],), sampling=arm.train.sampling(), costs=start.costs
         )
@@ -216,7 +216,7 @@ class Graph(StageSet):
         own, shared = (sampler(of) | {"group_size": of.train.group_size} for of in (arm, self.top))
         label = variant(f"{start.label}-{Path(pool).parent.name}", own, shared)
         inputs = start.as_input("model") | {"problems": pool, "checked": CHECKED}
-        inputs |= self._roles(arm, arm.rewards, self.params.seeds[0])
+        inputs |= self._roles(arm, [*arm.rewards, arm.environment], self.params.seeds[0])
         options: dict[str, Any] = own | {"headroom": self.params.headroom, "rewards": arm.rewards}
         self._headrooms[arm.name] = self.add("headroom", label, f"reports/headroom/{label}", inputs, **options)
         return f"{self._headrooms[arm.name]}/done"  # always the same, so that it orders stages and reruns none
@@ -234,8 +234,7 @@ class Graph(StageSet):
                 "model": model.tokenizer,
                 "problems": problems,
                 "new_tokens": new_tokens,
-                "prompt": model.prompt,
-                "environment": environment_for(model.prompt),
+                **model.asking,
                 "stored": stored,
                 "needs_answers": not (stored or buys)
                 and bool(rewards)
@@ -249,11 +248,9 @@ class Graph(StageSet):
         untrained, baselines = {base.name: base}, {}
         for model in trained:  # a gain is measured from the same untrained model, under the same prompt
             assert model.base
-            name = baselines[model.name] = variant(
-                model.base.name, {"prompt": model.prompt}, {"prompt": self.top.prompt}
-            )
+            name = baselines[model.name] = variant(model.base.name, model.asking, self.top.asking)
             sets = tuple(dict.fromkeys((*untrained.get(name, model).sets, *model.sets)))
-            untrained[name] = replace(model.base, name=name, prompt=model.prompt, sets=sets)
+            untrained[name] = replace(model.base, name=name, asking=model.asking, sets=sets)
 
         inputs = {f"problems/{name}": eval_set.problems for name, eval_set in self._sets.items()}
         inputs |= {f"headroom/{arm}": f"{folder}/stats.json" for arm, folder in self._headrooms.items()}
@@ -290,6 +287,10 @@ class Graph(StageSet):
                 self.checks.append({"unseen": self._sets[name].problems, "pool": pool, "by": parent.name})
         options, eval_set, runtime = self.params.evaluation(), self._sets[name], self.top.runtime
         inputs = model.as_input("model") | {"problems": eval_set.problems, "checked": CHECKED} | eval_set.roles
+        measures = measures_for(options.measures)
+        inputs |= self._roles(self.top, [*measures, model.asking["environment"]], self.params.seeds[0])
+        if model.base and any("reference" in measure.roles for measure in measures):
+            inputs |= model.base.as_input("role/reference")
         self.check(model, eval_set.problems, max(options.limits), eval_set.rewards)
         if name == next(iter(self.top.data.eval)):  # a process of its own would cost more than the work
             inputs["validation"] = self.validation
@@ -302,10 +303,10 @@ class Graph(StageSet):
             f"reports/evaluations/{model.label}-{name}",
             inputs,
             evaluate=options,
-            prompt=model.prompt,
-            environment=environment_for(model.prompt),
             runtime=runtime,
             rewards=eval_set.rewards,
+            measures=measures,
+            **model.asking,
         )
 
 

@@ -16,7 +16,7 @@ from rlvrlab.engines.source import ADAPTER_CONFIG, base_of
 from rlvrlab.pipeline.job import CHECKED, COST, MERGE_RECORD
 from rlvrlab.pipeline.model import Model
 from rlvrlab.pipeline.params import LAB, MergeEntry
-from rlvrlab.pipeline.recipes import environment_for, merger_for
+from rlvrlab.pipeline.recipes import merger_for
 from rlvrlab.pipeline.stage_set import variant
 
 if TYPE_CHECKING:
@@ -118,7 +118,7 @@ class Merges:
         folder = self.graph.pin(model, name)
         self.graph.checks.append({"model": base.tokenizer, "merged": True, "expert": folder, "direct": direct})
         pools = (f"{self.graph.training_data(self.top)}/problems.parquet",)
-        expert = Model(name, (folder,), folder, self.top.prompt, None, base.base or base, (), tuple(self.top.data.eval))
+        expert = Model(name, (folder,), folder, self.top.asking, None, base.base or base, (), tuple(self.top.data.eval))
         return self.outsiders.setdefault(name, replace(expert, pools=pools, sampling=self.top.train.sampling()))
 
     def _pools(self, entry: MergeEntry, arm: str, expert: Model) -> tuple[str, ...]:
@@ -145,9 +145,8 @@ class Merges:
                 calibration=calibration,
                 seed=expert.seed,
                 sampling=expert.sampling,
-                prompt=expert.prompt,
-                environment=environment_for(expert.prompt),
                 runtime=self.top.runtime,
+                **expert.asking,
             )
         return folder
 

@@ -1,8 +1,9 @@
 """A model, as the graph knows it."""
 
 from dataclasses import dataclass
+from typing import Any
 
-from rlvrlab.core.options import Prompting, Sampling
+from rlvrlab.core.options import Sampling
 
 
 @dataclass(frozen=True)
@@ -12,7 +13,7 @@ class Model:
     name: str
     folders: tuple[str, ...]  # its own, then those that it may read weights from
     tokenizer: str  # a folder with its tokenizer, which exists before `check` runs
-    prompt: Prompting
+    asking: dict[str, Any]  # the prompt and environment that it trained with, and is evaluated with
     seed: int | None = None  # None before any RL
     base: "Model | None" = None  # what it was before any RL
     runs: tuple[str, ...] = ()  # the training runs that went into it

@@ -10,13 +10,14 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 from ruamel.yaml import YAML, YAMLError
 
+from rlvrlab.core.environment import Environment
 from rlvrlab.core.errors import UserError, first_line
 from rlvrlab.core.options import Options, Prompting, Runtime, parse
 from rlvrlab.core.recipe import Recipe
 from rlvrlab.core.seams import Reward
 from rlvrlab.data.options import DataOptions, DataSource, name_a_lone_set
 from rlvrlab.evaluation.options import EvaluateOptions, HeadroomOptions
-from rlvrlab.pipeline.recipes import recipe_for, rewards_for
+from rlvrlab.pipeline.recipes import environment_for, recipe_for, rewards_for
 from rlvrlab.training.options import NO_STEP_LIMIT, TrainOptions
 
 PARAMS = Path("params.yaml")
@@ -63,6 +64,7 @@ class ArmEntry(Options):
     model: str | None = None
     data: dict[str, Any] = {}
     prompt: dict[str, Any] = {}
+    environment: Any = None
     rewards: list[Any] | None = Field(None, min_length=1)
     roles: Roles = {}
     runtime: dict[str, Any] = {}
@@ -93,6 +95,7 @@ class Params(Options):
     model: str = Field(min_length=1)
     data: DataOptions
     prompt: Prompting = Field(default_factory=Prompting)
+    environment: Any = None
     rewards: list[Any] = Field(["math"], min_length=1)
     roles: Roles = {}
     runtime: Runtime = Field(default_factory=Runtime)
@@ -166,8 +169,16 @@ class Params(Options):
                 check_name(set_name)
             except ValueError as error:
                 raise UserError(f"params.yaml: data.eval.{set_name}: {error}") from None
+        is_own = "environment" in entry.model_fields_set  # null too, for an arm without the top level's tools
+        environment = environment_for(
+            (entry if is_own else self).environment, prompt, f"{where}.environment" if is_own else "environment"
+        )
         # The top level trains nothing, so only an arm's recipe can be at fault.
-        recipe = recipe_for(entry.methods, train, prompt, rewards, roles, f"{where}.methods") if name else Recipe([])
+        recipe = (
+            recipe_for(entry.methods, train, environment, rewards, roles, f"{where}.methods")
+            if name
+            else Recipe([environment])
+        )
         model, runtime = entry.model or self.model, overlaid("runtime", entry.runtime)
         warmup = self._warmup(entry, model, where)
         return Arm(
@@ -203,6 +214,15 @@ class Arm:
     runtime: Runtime
     train: TrainOptions
     recipe: Recipe
+
+    @property
+    def environment(self) -> Environment:
+        return self.recipe.one(Environment)
+
+    @property
+    def asking(self) -> dict[str, Any]:
+        """All that decides how a problem is put to its model."""
+        return {"prompt": self.prompt, "environment": self.environment}
 
 
 def as_written() -> Any:

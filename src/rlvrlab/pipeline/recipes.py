@@ -7,18 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from rlvrlab.core import registry
+from rlvrlab.core.environment import Environment
 from rlvrlab.core.errors import UserError, suggest
 from rlvrlab.core.options import Prompting, parse
 from rlvrlab.core.parts import Method, Part
 from rlvrlab.core.recipe import Recipe, compose
-from rlvrlab.core.seams import Merger, Parametrisation, Reward, StoredResponses
-from rlvrlab.environments.single_turn import SingleTurn
+from rlvrlab.core.seams import Measure, Merger, Parametrisation, Reward, StoredResponses
 from rlvrlab.methods.baselines.advantages import GroupBaseline
 from rlvrlab.methods.baselines.grpo import Grpo
 from rlvrlab.methods.baselines.kl import WatchKl
 from rlvrlab.methods.baselines.on_policy import IndependentSamples, ShuffledEpochs
 from rlvrlab.methods.baselines.parametrisations import Full, Lora
-from rlvrlab.methods.catalogue import FUNCTION_REWARD, METHODS, REWARDS, installed_methods
+from rlvrlab.methods.catalogue import ENVIRONMENTS, FUNCTION_REWARD, MEASURES, METHODS, REWARDS, installed_methods
 from rlvrlab.training.options import NO_STEP_LIMIT, TrainOptions
 
 Entry = str | dict[str, Any]  # a name, or {name: options}
@@ -27,7 +27,7 @@ Entry = str | dict[str, Any]  # a name, or {name: options}
 def recipe_for(
     entries: Sequence[Entry],
     train: TrainOptions,
-    prompting: Prompting | None = None,
+    environment: Environment | None = None,
     rewards: Sequence[Reward] | None = None,
     roles: Collection[str] = (),
     where: str = "methods",
@@ -41,7 +41,7 @@ def recipe_for(
         methods[name] = parse(_kind(name, where), options, f"{where}.{name}")
 
     defaults: list[Part] = [
-        environment_for(prompting or Prompting()),
+        environment or Environment(),
         ShuffledEpochs(),
         IndependentSamples(),
         *(rewards_for(["math"]) if rewards is None else rewards),
@@ -58,6 +58,8 @@ def recipe_for(
         recipe = compose(methods, defaults, roles)
     except UserError as error:
         raise UserError(f"params.yaml: {where}: {error}") from None
+    for reason in filter(None, (part.unfit_for(train.model_dump()) for part in recipe.parts)):
+        raise UserError(f"params.yaml: {where}: {reason}")
     if train.group_size == 1 and all(recipe.all(kind) for kind in (GroupBaseline, IndependentSamples)):
         raise UserError(f"params.yaml: {where}: a group of one has no advantage to learn from. Raise train.group_size.")
     if train.steps == NO_STEP_LIMIT and recipe.all(StoredResponses):
@@ -65,8 +67,19 @@ def recipe_for(
     return recipe
 
 
-def environment_for(prompting: Prompting) -> SingleTurn:
-    return SingleTurn(system=prompting.system, template=prompting.template)
+def environment_for(entry: Entry | None, prompting: Prompting, where: str = "environment") -> Environment:
+    asking = {"system": prompting.system, "template": prompting.template}
+    if entry is None:
+        return Environment.model_validate(asking)
+    name, options = _name_and_options(entry, where)
+    kind: type[Environment] = _find(name, ENVIRONMENTS, Environment, where)
+    given = {key: value for key, value in asking.items() if key in prompting.model_fields_set}
+    return parse(kind, given | options if isinstance(options, dict) else options, f"{where}.{name}")
+
+
+def measures_for(entries: Sequence[Entry], where: str = "evaluate.measures") -> list[Measure]:
+    named = [_name_and_options(entry, where) for entry in entries]
+    return [parse(_find(name, MEASURES, Measure, where), options, f"{where}.{name}") for name, options in named]
 
 
 def rewards_for(entries: Sequence[Entry], where: str = "rewards") -> list[Reward]:
@@ -136,7 +149,7 @@ def _find(name: str, known: Mapping[str, str], kind: type[Method], where: str) -
         raise UserError(f"params.yaml: {where}: unknown {noun} '{name}'. {suggest(name, known)}{own}")
     found = registry.load(known.get(name, name))
     if not (isinstance(found, type) and issubclass(found, kind)):
-        raise UserError(f"params.yaml: {where}: {name} is not a {noun}. Name a subclass of {kind.__name__}.")
+        raise UserError(f"params.yaml: {where}: {name} is no {noun}. Name a subclass of {kind.__name__}.")
     return found
 
 

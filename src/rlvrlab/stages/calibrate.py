@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from rlvrlab.core.episodes import sample_groups
 from rlvrlab.core.hashing import seed_of
 from rlvrlab.core.records import flatten
 from rlvrlab.core.registry import build
-from rlvrlab.core.rollouts import sample_groups
 from rlvrlab.data.tables import read_problems
 from rlvrlab.engines.source import resolve
 from rlvrlab.engines.weights import Weights

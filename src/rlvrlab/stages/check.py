@@ -54,7 +54,7 @@ def check_problems(case: dict[str, Any], problems: list[Problem], chat: Chat) ->
     for problem in problems:
         what, new_tokens = f"the prompt {problem.text[:40]!r}... in {name}", case["new_tokens"]
         for explorer in explorers:
-            if not (responses := explorer.responses(problem)):
+            if not (responses := explorer.responses(problem, environment)):
                 raise UserError(f"{what} has no stored response to train on. Give every problem {explorer.wanted}.")
-            new_tokens = 1 + max(len(chat.encode_text(text)) for text, _ in responses)
-        chat.check_fits(len(chat.encode(environment.reset(problem))), new_tokens, what)
+            new_tokens = max(sum(1 + len(chat.encode_text(turn.text)) for turn in turns) for turns, _ in responses)
+        chat.check_fits(len(chat.encode(environment.opening(problem), environment.tools(problem))), new_tokens, what)

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 from rlvrlab.core.errors import UserError
 from rlvrlab.core.files import write_json
+from rlvrlab.core.grading import grade
 from rlvrlab.core.options import Prompting, Runtime, Sampling
 from rlvrlab.core.parts import Context, Table
 from rlvrlab.core.progress import progress
 from rlvrlab.core.records import Batch, Problem, labelled
 from rlvrlab.core.registry import build
-from rlvrlab.core.rollouts import grade, voter_of
 from rlvrlab.core.seams import Grader, Reward
 from rlvrlab.core.service import Ledger, Model
 from rlvrlab.data.large_tables import LargeTable
@@ -56,10 +56,8 @@ class JobModels:
         return {f"tokens/{key}": count for key, count in sorted(self.ledger.items())} | {"labels": len(self.labels)}
 
     def grader(self, context: Context) -> Grader:
-        rewards = rewards_of(self.job)
-
         def grade_and_count(batch: Batch) -> None:
-            grade(batch, rewards, context)
+            grade(batch, context.rewards, context)
             self.labels |= labelled(batch)
 
         return grade_and_count
@@ -80,10 +78,10 @@ def context_of(job: Job, models: JobModels, sampling: Sampling | None = None) ->
     return Context(
         sampling=sampling or Sampling.model_validate(job.options.get("sampling", {})),
         models=models,
-        opening=build(job.options["environment"]).reset,
+        environment=build(job.options["environment"]),
         stream=(job.kind,),
         tables=tables_of(job),
-        voter=voter_of(rewards_of(job)),
+        rewards=rewards_of(job),
     )
 
 

@@ -6,9 +6,13 @@ from statistics import mean
 
 import polars as pl
 
+from rlvrlab.core.environment import Interactive
+from rlvrlab.core.episodes import sample_groups
+from rlvrlab.core.grading import grade
 from rlvrlab.core.records import Problem
-from rlvrlab.core.rollouts import sample_groups
+from rlvrlab.core.registry import build
 from rlvrlab.data.tables import read_problems, write_frame
+from rlvrlab.evaluation import measures
 from rlvrlab.evaluation.options import EvaluateOptions
 from rlvrlab.evaluation.outcomes import (
     at,
@@ -27,7 +31,9 @@ from rlvrlab.stages.common import JobModels, context_of, rewards_of
 def evaluate(job: Job) -> None:
     options, problems = EvaluateOptions.model_validate(job.options["evaluate"]), read_problems(job.input("problems"))
     models = JobModels(job)
-    frames = list(_sweep(models, problems, options, None))
+    measured: list[tuple[str, str, float]] = []
+    frames = list(_sweep(models, problems, options, None, measured))
+    write_frame(pl.DataFrame(measured, schema=measures.COLUMNS, orient="row"), job.out / "measures.parquet")
     temperature, limit = options.temperature[0], options.limits[0]
     if "validation" in job.inputs and (validation := read_problems(job.input("validation"))):
         headline = options.model_copy(update={"temperature": [temperature], "max_new_tokens": [limit], "greedy": False})
@@ -46,29 +52,36 @@ def evaluate(job: Job) -> None:
     for name, rows in (("pass_at_1", first), ("greedy", at(frame, 0.0, limit))):
         if scores := problem_scores(rows):
             stats[name] = mean(scores.values())
-    job.write_stats(stats)
+    job.write_stats(stats | measures.means(measured))
 
 
 def _sweep(
-    models: JobModels, problems: list[Problem], options: EvaluateOptions, step: int | None
+    models: JobModels,
+    problems: list[Problem],
+    options: EvaluateOptions,
+    step: int | None,
+    measured: list[tuple[str, str, float]] | None = None,
 ) -> Iterator[pl.DataFrame]:
-    """Samples once at the highest limit, and cuts for the lower ones."""
-    rewards = rewards_of(models.job)
+    """Samples once at the highest limit, and cuts for the lower ones. An episode cannot be cut, and is played again."""
+    rewards, parts = rewards_of(models.job), [build(spec) for spec in models.job.options["measures"]]
 
     def same_answer(first: str, second: str) -> bool:
         return any(reward.same_answer(first, second) for reward in rewards)
 
     for temperature in options.temperatures:
         # Every model gets the same random numbers, which tightens paired comparisons.
-        context = context_of(models.job, models, options.sampling(temperature, max(options.limits)))
-        graders = {
-            limit: models.grader(replace(context, sampling=options.sampling(temperature, limit)))
-            for limit in options.limits
-        }
+        longest = context_of(models.job, models, options.sampling(temperature, max(options.limits)))
         samples = options.samples if temperature else 1
         for piece in models.pieces(problems, samples, f"temperature {temperature:g}"):
-            batch = sample_groups(piece, samples, context)
-            for limit, grade in graders.items():
-                grade(shortened := cut(batch, limit, models["policy"]))
+            whole = sample_groups(piece, samples, longest)
+            for limit in options.limits:
+                context = replace(longest, sampling=options.sampling(temperature, limit))
+                if isinstance(context.environment, Interactive) and limit < max(options.limits):
+                    batch = sample_groups(piece, samples, context)
+                else:
+                    batch = cut(whole, limit, models["policy"])
+                grade(batch, context.rewards, context)
                 setting = {"checkpoint": pl.lit(step, pl.Int32), "temperature": pl.lit(temperature, pl.Float64)}
-                yield outcomes(shortened, same_answer).with_columns(**setting, limit=pl.lit(limit, pl.Int32))
+                yield outcomes(batch, same_answer).with_columns(**setting, limit=pl.lit(limit, pl.Int32))
+                if measured is not None and (temperature, limit) == (options.temperature[0], options.limits[0]):
+                    measured += measures.take(parts, batch, context)

@@ -4,8 +4,8 @@ import sys
 from dataclasses import replace
 from operator import eq
 
+from rlvrlab.core.episodes import sample_groups
 from rlvrlab.core.hashing import seed_of
-from rlvrlab.core.rollouts import sample_groups
 from rlvrlab.data.tables import read_problems
 from rlvrlab.evaluation.headroom import in_words, measure, warning
 from rlvrlab.evaluation.options import HeadroomOptions

@@ -64,7 +64,8 @@ class _Rehearsal:
         key, environment = self._key(case["model"], case["prompt"], case["problems"]), build(case["environment"])
         if problems and key not in self.prompt_tokens:
             sample = problems[:: ceil(len(problems) / PROMPTS_FOR_THE_MEAN)]
-            self.prompt_tokens[key] = mean = fmean(len(chat.encode(environment.reset(p))) for p in sample)
+            mean = fmean(len(chat.encode(environment.opening(p), environment.tools(p))) for p in sample)
+            self.prompt_tokens[key] = mean
             print(f"{case['problems']}: the prompts fit {chat.name}, and average {mean:.0f} tokens.")
 
     def costs(self, job: Job) -> Iterator[Counter[str]]:

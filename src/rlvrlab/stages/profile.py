@@ -55,7 +55,7 @@ def _pool(signal: Signal, models: JobModels, context: Context) -> Work:
 
     def pool() -> Iterator[Problem]:
         # Arms share this table, so it must not depend on labels that some of them may not see.
-        return (problem.withheld(signal.columns) for problem in stream_problems(path))
+        return (problem.withheld(signal.columns | context.environment.columns) for problem in stream_problems(path))
 
     def rows(piece: list[Problem]) -> list[Row]:
         return [{"id": problem.id} | row for problem, row in zip(piece, signal.measure(piece, context), strict=True)]

@@ -7,10 +7,12 @@ from pathlib import Path
 from statistics import mean
 from typing import Any
 
+import polars as pl
+
 from rlvrlab.core.files import read_json, write_json, write_text
 from rlvrlab.core.registry import build
 from rlvrlab.data.tables import read_frame, read_problems
-from rlvrlab.evaluation import labels, merges, page, training
+from rlvrlab.evaluation import labels, measures, merges, page, training
 from rlvrlab.evaluation.options import EvaluateOptions
 from rlvrlab.evaluation.outcomes import is_judged, problem_scores, scored
 from rlvrlab.evaluation.summary import Evaluation, Row
@@ -27,14 +29,13 @@ def report(job: Job) -> None:
     spent |= {file: {"history": [], **read_json(path)} for file, path in job.inputs_under("cost").items()}
     baselines = {name: models[0]["baseline"] for name, models in seeds.items()}
 
-    evaluations = []
+    evaluations, measured = [], []
+    first_arm = next((name for name in seeds if baselines[name]), None)
     for name, problems in job.inputs_under("problems").items():
-        frames = {
-            model: [read_frame(job.input(f"evaluation/{seed['label']}/{name}") / "outcomes.parquet") for seed in each]
-            for model, each in seeds.items()
-            if name in each[0]["sets"]
-        }
+        frames = _frames(job, seeds, name, "outcomes")
         evaluations.append(Evaluation(name, read_problems(problems), frames, baselines, options))
+        rows = measures.summarise(_frames(job, seeds, name, "measures"), first_arm)
+        measured += [{"eval": name} | row for row in rows]
 
     costs = {name: _cost(each, spent) for name, each in seeds.items()}
     comparisons = [row for evaluation in evaluations for row in evaluation.comparisons()]
@@ -45,6 +46,7 @@ def report(job: Job) -> None:
             "samples": options.samples if options.temperature[0] else 1,
             "results": [row | {"cost": costs[row["model"]]} for each in evaluations for row in each.results()],
             "comparisons": comparisons,
+            "measures": measured,
             "sweep": [row | {"generated": _spent(row, seeds[row["model"]], spent)} for row in sweep],
             "best": _best(job, seeds),
             "headroom": {arm: read_json(path)["stats"] for arm, path in job.inputs_under("headroom").items()},
@@ -70,6 +72,15 @@ def report(job: Job) -> None:
     for row in summary["results"]:
         metrics.setdefault(row["eval"], {})[row["model"]] = {"pass_at_1": row["pass_at_1"], "tokens": row["tokens"]}
     write_text(METRICS, json.dumps(metrics, indent=2) + "\n")
+
+
+def _frames(job: Job, seeds: dict[str, list[Row]], name: str, table: str) -> dict[str, list[pl.DataFrame]]:
+    """For each model that was evaluated on the set `name`, one frame a seed."""
+    return {
+        model: [read_frame(job.input(f"evaluation/{seed['label']}/{name}") / f"{table}.parquet") for seed in each]
+        for model, each in seeds.items()
+        if name in each[0]["sets"]
+    }
 
 
 def _selection(files: Row) -> Row:

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rlvrlab.core.grading import grade, measure
 from rlvrlab.core.hashing import seed_of
 from rlvrlab.core.parts import Step
 from rlvrlab.core.recipe import Recipe
 from rlvrlab.core.records import Batch, Problem
-from rlvrlab.core.rollouts import grade, measure
-from rlvrlab.core.seams import Curriculum, Explorer, LossTerm, Reward, StoredResponses, Supervisor, Transform
+from rlvrlab.core.seams import Curriculum, Explorer, LossTerm, StoredResponses, Supervisor, Transform
 from rlvrlab.engines.trainer import Trainer
 from rlvrlab.training.options import TrainOptions
 
@@ -44,7 +44,7 @@ class Loop:
         for supervisor in supervisors:
             batch = supervisor.supervise(batch, step)
         if not isinstance(explorer, StoredResponses):
-            grade(batch, self.recipe.all(Reward), step)
+            grade(batch, step.rewards, step)
         for supervisor in supervisors:
             supervisor.observe(batch, step)
         curriculum.observe(batch, step)

@@ -8,15 +8,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from rlvrlab.core.environment import Environment
+from rlvrlab.core.episodes import sample_groups
 from rlvrlab.core.errors import UserError
 from rlvrlab.core.files import atomic_folder, write_json
+from rlvrlab.core.grading import grade, measure
 from rlvrlab.core.meter import Meter
 from rlvrlab.core.parts import Step, Table
 from rlvrlab.core.progress import progress
 from rlvrlab.core.recipe import Recipe
-from rlvrlab.core.records import Problem, flatten, labelled
-from rlvrlab.core.rollouts import grade, measure, sample_groups, voter_of
-from rlvrlab.core.seams import Environment, Parametrisation, Reward
+from rlvrlab.core.records import Problem, ended, flatten, labelled
+from rlvrlab.core.seams import Parametrisation, Reward
 from rlvrlab.core.service import generated
 from rlvrlab.data.tables import write_frame
 from rlvrlab.engines.logits import Diverged
@@ -126,13 +128,13 @@ class Run:
 
         metrics = {"step": self.done} | step.meter.values() | {f"tokens/{key}": n for key, n in sorted(ledger.items())}
         metrics |= {"lr": lr, "tokens/generated": generated(ledger), "labels": len(self.labels)}
-        metrics["length/longest"] = max(map(len, flatten(step.sampled)), default=0)
+        metrics["length/longest"] = max((rollout.written for rollout in flatten(step.sampled)), default=0)
         if self.options.validate_every and self.done % self.options.validate_every == 0:
             metrics |= self.validate()
         self.history.append(metrics)
         # One group's responses are kept at every step at first, then ever more rarely.
         if step.sampled and self.done % (1 + self.done // SAMPLED_STEPS) ** 2 == 0:
-            self.samples += [{"step": self.done} | rollout.as_example() for rollout in step.sampled[0]]
+            self.samples += [{"step": self.done} | rollout.as_example() for rollout in flatten(ended(step.sampled)[:1])]
         return metrics | timings
 
     def validate(self) -> dict[str, float]:
@@ -183,10 +185,10 @@ class Run:
         return Step(
             sampling=self.options.sampling(),
             models=self.service,
-            opening=self.recipe.one(Environment).reset,
+            environment=self.recipe.one(Environment),
             stream=("train", self.seed, number),
             tables=self.tables,
-            voter=voter_of(self.recipe.all(Reward)),
+            rewards=self.recipe.all(Reward),
             seed=self.seed,
             number=number,
             prompts=self.options.prompts_per_step,

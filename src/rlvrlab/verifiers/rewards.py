@@ -2,9 +2,35 @@
 
 from pydantic import NonNegativeFloat
 
+from rlvrlab.core.environment import Episode, Interactive
+from rlvrlab.core.errors import UserError
 from rlvrlab.core.parts import Context
 from rlvrlab.core.records import Batch, Grade, Problem, Rollout, Stop, flatten
 from rlvrlab.core.seams import Reward
+
+
+class EpisodeGrade(Reward):
+    """The environment's own grade of each episode."""
+
+    label_is_answer = False
+
+    @property
+    def label(self) -> str:
+        return "environment"
+
+    def grade(self, batch: Batch, context: Context) -> list[Grade]:
+        return [(rollout.episode or _replayed(rollout, context)).grade() for rollout in flatten(batch)]
+
+
+def _replayed(rollout: Rollout, context: Context) -> Episode:
+    """A stored rollout has its actions, and not the state that they led to."""
+    environment = context.environment
+    if not isinstance(environment, Interactive):
+        raise UserError("the reward environment needs episodes. Set environment, or use another reward.")
+    episode = environment.reset(rollout.problem)
+    for exchange in rollout.exchanges:
+        environment.step([episode], [exchange.action], context)
+    return episode
 
 
 class Math(Reward):

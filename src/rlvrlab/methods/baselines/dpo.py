@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from pydantic import PositiveFloat
 
+from rlvrlab.core.environment import Environment
 from rlvrlab.core.options import Sampling
 from rlvrlab.core.parts import Method, Part, Step
-from rlvrlab.core.records import ADVANTAGE, Batch, Problem
+from rlvrlab.core.records import ADVANTAGE, Action, Batch, Problem
 from rlvrlab.core.rows import Rows
 from rlvrlab.core.seams import LossTerm, Phase, StoredResponses, Transform
 from rlvrlab.methods.baselines.kl import REFERENCE_LOGPROB, ScoreReference
@@ -19,9 +20,9 @@ if TYPE_CHECKING:
 class Preferences(StoredResponses):
     wanted = "chosen and rejected columns"
 
-    def responses(self, problem: Problem) -> list[tuple[str, float]]:
+    def responses(self, problem: Problem, environment: Environment) -> list[tuple[list[Action], float]]:
         chosen, rejected = (_text(problem.extra.get(column)) for column in ("chosen", "rejected"))
-        return [(chosen, 1.0), (rejected, 0.0)] if chosen and rejected else []
+        return [([Action(chosen)], 1.0), ([Action(rejected)], 0.0)] if chosen and rejected else []
 
 
 def _text(response: Any) -> str | None:

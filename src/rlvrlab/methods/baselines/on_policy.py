@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from rlvrlab.core.episodes import sample_groups
 from rlvrlab.core.hashing import seed_of
 from rlvrlab.core.parts import Step
 from rlvrlab.core.records import Batch, Problem
-from rlvrlab.core.rollouts import sample_groups
 from rlvrlab.core.seams import Curriculum, Explorer
 
 
@@ -37,5 +37,4 @@ def _order(seed: int, epoch: int, size: int) -> np.ndarray:
 
 class IndependentSamples(Explorer):
     def explore(self, problems: list[Problem], step: Step) -> Batch:
-        first = len(step.sampled)
-        return sample_groups(problems, step.group_size, step, draws=range(first, first + len(problems)))
+        return sample_groups(problems, step.group_size, step, step.draws(problems))

@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from rlvrlab.core.environment import Environment
 from rlvrlab.core.parts import Method, Part, Step
-from rlvrlab.core.records import ADVANTAGE, Batch, Problem, flatten
+from rlvrlab.core.records import ADVANTAGE, Action, Batch, Problem, flatten
 from rlvrlab.core.rows import Rows
 from rlvrlab.core.seams import Phase, StoredResponses, Transform
 from rlvrlab.methods.baselines.losses import Average, PolicyLoss
@@ -17,8 +18,8 @@ if TYPE_CHECKING:
 class Demonstrations(StoredResponses):
     wanted = "a demonstration, solution or completion column"
 
-    def responses(self, problem: Problem) -> list[tuple[str, float]]:
-        return [(problem.demonstration, 1.0)] if problem.demonstration else []
+    def responses(self, problem: Problem, environment: Environment) -> list[tuple[list[Action], float]]:
+        return [(turns, 1.0)] if (turns := environment.demonstrate(problem)) else []
 
 
 class RewardAsAdvantage(Transform):

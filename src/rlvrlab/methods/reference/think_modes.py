@@ -5,12 +5,12 @@ from functools import cache
 
 import numpy as np
 
+from rlvrlab.core.episodes import advance, begin, finish
 from rlvrlab.core.errors import UserError
-from rlvrlab.core.hashing import seed_of
 from rlvrlab.core.parts import Step
-from rlvrlab.core.records import ADVANTAGE, STEERED, Author, Batch, Problem, TokenIds
+from rlvrlab.core.records import ADVANTAGE, STEERED, Author, Batch, Problem, TokenIds, flatten
 from rlvrlab.core.seams import Explorer, Transform
-from rlvrlab.core.service import Model, Request
+from rlvrlab.core.service import Model, Steering
 from rlvrlab.methods.baselines.advantages import scale_advantages
 
 MODE_WEIGHT = "mode_weight"
@@ -44,30 +44,28 @@ class ForcedModes(Explorer):
     required: bool
 
     def explore(self, problems: list[Problem], step: Step) -> Batch:
-        policy, requests, places = step.models["policy"], [], []
-        for draw, problem in enumerate(problems, len(step.sampled)):
-            context = policy.encode(step.opening(problem))
-            empty, place = no_think_tokens(policy, context) or self._without_modes()
-            for sample in range(step.group_size):
-                seed = seed_of(*step.stream, problem.id, draw, sample)
+        policy, batch = step.models["policy"], begin(problems, step.group_size, step, step.draws(problems))
+        steerings, places = {}, {}
+        for group in batch:
+            empty, place = no_think_tokens(policy, group[0].context) or self._without_modes()
+            for rollout in group:
                 skips = not empty or step.rng(self).random() < NO_THINK_SHARE
-                requests.append(
-                    Request(problem, context, seed, *((empty,) if skips else (empty[:place], empty[place])))
-                )
-                places.append(place)
+                steerings[rollout] = Steering(empty) if skips else Steering(empty[:place], empty[place])
+                places[rollout] = place
+        advance(flatten(batch), step, steerings.__getitem__)
+        finish(flatten(batch), step)
 
-        rollouts = policy.generate(requests, step.sampling)
-        for rollout, request, place in zip(rollouts, requests, places, strict=True):
-            if STEERED in rollout.channels and place < len(rollout):
+        for rollout, steering in steerings.items():
+            if STEERED in rollout.channels and (place := places[rollout]) < len(rollout):
                 chance = float(np.exp(rollout.channels[STEERED][place]))  # of this mode, had it been left free
                 rollout.channels[MODE_WEIGHT] = np.ones(len(rollout), np.float32)
                 rollout.channels[MODE_WEIGHT][place] = chance / (
-                    NO_THINK_SHARE if request.avoid is None else 1 - NO_THINK_SHARE
+                    NO_THINK_SHARE if steering.avoid is None else 1 - NO_THINK_SHARE
                 )
-                rollout.authors[: len(request.forced)] = Author.ENVIRONMENT
+                rollout.authors[: len(steering.forced)] = Author.ENVIRONMENT
                 rollout.authors[place] = Author.POLICY
-                step.meter.mean("when2think/no_think_chance", chance if request.avoid is None else 1 - chance)
-        return [rollouts[start : start + step.group_size] for start in range(0, len(rollouts), step.group_size)]
+                step.meter.mean("when2think/no_think_chance", chance if steering.avoid is None else 1 - chance)
+        return batch
 
     def _without_modes(self) -> tuple[TokenIds, int]:
         if self.required:

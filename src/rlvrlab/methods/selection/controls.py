@@ -28,7 +28,7 @@ class PromptLengths(Signal):
     generates = False
 
     def measure(self, problems: list[Problem], context: Context) -> list[dict[str, Any]]:
-        return [{"length": len(context.models["policy"].encode(context.opening(problem)))} for problem in problems]
+        return [{"length": len(context.prompt(problem))} for problem in problems]
 
 
 class ByLength(Selector):

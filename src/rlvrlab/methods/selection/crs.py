@@ -34,7 +34,7 @@ class HeadNorms(Discovery, Signal):
 
     def measure(self, problems: list[Problem], context: Context) -> list[dict[str, Any]]:
         policy = context.models["policy"]
-        prompts = [policy.encode(context.opening(problem)) for problem in problems]
+        prompts = [context.prompt(problem) for problem in problems]
         return [
             {"norms": [float(norms_LH[head]) for head in self._kept], "length": len(prompt)}
             for prompt, norms_LH in zip(prompts, policy.heads.norms(prompts), strict=True)

@@ -82,8 +82,8 @@ class HeadContrasts(Discovery, Survey):
             worked, plain = (policy.encode_text(t) for t in (probe.response, probe.control_response or probe.response))
             if not (length := min(len(worked), len(plain))):
                 raise UserError(f"the probe {probe.prompt!r:.40} has a response of no tokens. Write one, or remove it.")
-            reasoning.append((policy.encode(context.opening(Problem("probe", probe.prompt))), worked[:length]))
-            controls.append((policy.encode(context.opening(Problem("probe", probe.control_prompt))), plain[:length]))
+            reasoning.append((context.prompt(Problem("probe", probe.prompt)), worked[:length]))
+            controls.append((context.prompt(Problem("probe", probe.control_prompt)), plain[:length]))
         return reasoning, controls
 
     def _probes(self) -> list[Probe]:

@@ -1,14 +1,16 @@
 """The starting model's ungraded rollouts, as a signal."""
 
+import json
 from collections.abc import Iterator, Sequence
+from dataclasses import astuple
 from itertools import islice
 from typing import Any
 
 from pydantic import PositiveInt
 
+from rlvrlab.core.episodes import sample_groups
 from rlvrlab.core.parts import Context
-from rlvrlab.core.records import Group, Problem, Rollout, Stop
-from rlvrlab.core.rollouts import sample_groups
+from rlvrlab.core.records import Action, Author, Call, Exchange, Group, Problem, Rollout, Stop
 from rlvrlab.core.seams import Grader, Signal
 
 GRADED_AT_ONCE = 256  # problems
@@ -29,6 +31,7 @@ class Rollouts(Signal):
                 "logprobs": [rollout.logprobs.tolist() for rollout in group],
                 "stops": [rollout.stop.value for rollout in group],
                 "texts": [rollout.text for rollout in group],
+                "exchanges": json.dumps([list(map(astuple, rollout.exchanges)) for rollout in group]),
             }
             for group in sample_groups(problems, self.samples, context)
         ]
@@ -38,7 +41,13 @@ def stored_group(problem: Problem, samples: int, context: Context) -> Group:
     """The problem's first `samples` rollouts from the profile."""
     row = context.tables[Rollouts.name][problem.id]
     stored = zip(row["tokens"], row["logprobs"], map(Stop, row["stops"]), row["texts"], strict=True)
-    return [Rollout.single_turn(problem, tuple(row["context"]), *fields) for fields in islice(stored, samples)]
+    group = [Rollout.single_turn(problem, tuple(row["context"]), *fields) for fields in islice(stored, samples)]
+    for rollout, exchanges in zip(group, json.loads(row["exchanges"]), strict=False):
+        for (text, calls), observation, start, end in exchanges:
+            action = Action(text, tuple(Call(*call) for call in calls))
+            rollout.exchanges += (Exchange(action, observation, start, end),)
+            rollout.authors[start:end] = Author.ENVIRONMENT
+    return group
 
 
 def graded_profile(problems: Sequence[Problem], samples: int, grade: Grader, context: Context) -> Iterator[Group]:

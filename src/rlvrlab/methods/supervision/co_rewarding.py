@@ -3,13 +3,13 @@ from typing import Literal
 
 from pydantic import PositiveInt
 
+from rlvrlab.core.episodes import sample_groups
 from rlvrlab.core.errors import UserError
 from rlvrlab.core.hashing import seed_of
 from rlvrlab.core.options import Sampling
 from rlvrlab.core.parts import Context, Method, Part, Step, Table
 from rlvrlab.core.progress import progress
 from rlvrlab.core.records import Batch, Problem, Rollout, Stop
-from rlvrlab.core.rollouts import sample_groups
 from rlvrlab.core.seams import Grader, Precompute, Supervisor
 from rlvrlab.core.service import Request
 from rlvrlab.methods.supervision.budget import OwnLabels, Weak

@@ -1,35 +1,17 @@
-"""Sampling and grading, as every stage does them."""
+"""Grading, as every stage does it."""
 
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from rlvrlab.core.errors import UserError
-from rlvrlab.core.hashing import seed_of
 from rlvrlab.core.meter import Meter
 from rlvrlab.core.parts import Context
-from rlvrlab.core.records import ENTROPY, Batch, Grade, Problem, Rollout, Stop, flatten, is_tied, verdicts
+from rlvrlab.core.records import ENTROPY, Author, Batch, Grade, Rollout, Stop, ended, flatten, is_tied, verdicts
 from rlvrlab.core.seams import Reward
-from rlvrlab.core.service import Request
-from rlvrlab.core.votes import Voter
 
 # A reward may fail now and then. Past both limits in one batch, it is broken.
 TOLERATED_FAILURES = 1
 TOLERATED_FAILURE_SHARE = 0.2
-
-
-def sample_groups(problems: Sequence[Problem], size: int, context: Context, draws: Sequence[int] = ()) -> Batch:
-    """Samples `size` responses to each problem. `draws` tells apart repeats of one problem."""
-    policy = context.models["policy"]
-    requests = []
-    for problem, draw in zip(problems, draws or [0] * len(problems), strict=True):
-        prompt = policy.encode(context.opening(problem))
-        requests += [
-            Request(problem, prompt, seed_of(*context.stream, problem.id, draw, sample)) for sample in range(size)
-        ]
-    rollouts = policy.generate(requests, context.sampling)
-    return [rollouts[start : start + size] for start in range(0, len(rollouts), size)]
 
 
 def grade(batch: Batch, rewards: Sequence[Reward], context: Context) -> None:
@@ -37,7 +19,7 @@ def grade(batch: Batch, rewards: Sequence[Reward], context: Context) -> None:
 
     A reward that does not apply is left out of the sum. A rollout is unscorable if none applies, or if any failed.
     """
-    rollouts = flatten(batch)
+    rollouts = flatten(batch := ended(batch))
     columns = [_grades(reward, batch, context) for reward in rewards]
     for number, rollout in enumerate(rollouts):
         grades = [column[number] for column in columns]
@@ -51,10 +33,6 @@ def grade(batch: Batch, rewards: Sequence[Reward], context: Context) -> None:
         rollout.correct = judged[0].correct if judged else None
         rollout.answer = next((given.answer for given in judged or grades if given.answer is not None), None)
         rollout.feedback = next((given.feedback for given in failures + grades if given.feedback), "")
-
-
-def voter_of(rewards: Sequence[Reward]) -> Voter | None:
-    return next((Voter(reward.answer_in, reward.same_answer) for reward in rewards if reward.reads_answers), None)
 
 
 def _grades(reward: Reward, batch: Batch, context: Context) -> list[Grade]:
@@ -84,7 +62,7 @@ def _refuse_broken(reward: Reward, grades: list[Grade], rollouts: list[Rollout])
 
 def measure(batch: Batch, meter: Meter) -> None:
     """Logs what a graded batch looks like."""
-    rollouts = flatten(batch)
+    rollouts = flatten(batch := ended(batch))
     meter.mean("reward", [rollout.reward for rollout in rollouts if rollout.reward is not None])
     known = [rollout for rollout in rollouts if not rollout.problem.is_unlabelled]
     meter.mean("accuracy", verdicts([rollout for rollout in known if not rollout.problem.label.is_weak]))
@@ -92,9 +70,16 @@ def measure(batch: Batch, meter: Meter) -> None:
     meter.mean("unscorable_share", [rollout.reward is None for rollout in rollouts])
     meter.mean("tied_share", [is_tied(group) for group in batch])
     meter.mean("truncated_share", [rollout.stop is Stop.TRUNCATED for rollout in rollouts])
-    meter.mean("length/response", [len(rollout) for rollout in rollouts])
+    meter.mean("length/response", [rollout.written for rollout in rollouts])
     meter.mean("length/prompt", [len(rollout.context) for rollout in rollouts])
     for rollout in rollouts:
-        meter.mean("entropy", rollout.channels.get(ENTROPY, np.empty(0)))
+        if ENTROPY in rollout.channels:
+            meter.mean("entropy", rollout.channels[ENTROPY][rollout.authors == Author.POLICY])
+        if rollout.episode is not None:
+            calls = [call for exchange in rollout.exchanges for call in exchange.action.calls]
+            meter.mean("episode/turns", len(rollout.exchanges))
+            meter.mean("episode/calls", len(calls))
+            meter.mean("episode/malformed_share", [bool(call.fault) for call in calls])
+            meter.mean("episode/out_of_turns_share", rollout.stop is Stop.OUT_OF_TURNS)
         for name, score in rollout.scores.items():
             meter.mean(f"score/{name}", score)
