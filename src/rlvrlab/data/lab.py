@@ -15,7 +15,6 @@ WORDS = (THINK, END_THINK, ANSWER, HINT, *(f"{family} " for family in DIGITS))  
 
 # What the warm-up shows. The top tier is never shown.
 SHOWN_TIERS = {1: 6, 2: 5, 3: 4, 4: 2}  # weights
-SCRATCHPAD_SHARE = 0.5
 HINTED_SHARE = 0.15
 SLIP_RATE = 0.06  # of a step, above the first tier and past any hint
 
@@ -40,8 +39,9 @@ def problems(
             yield row | {"steps": steps, "demonstration": _response(family, steps, scratchpad=True)}
 
 
-def demonstrations(families: Sequence[str] = tuple(DIGITS)) -> Iterator[tuple[str, str]]:
-    """Endless (prompt, response) pairs from the training split: direct or with a scratchpad, some hinted."""
+def demonstrations(families: Sequence[str] = tuple(DIGITS), scratchpad: float = 0.5) -> Iterator[tuple[str, str]]:
+    """Endless (prompt, response) pairs from the training split: some hinted, and a share with a scratchpad."""
+    _check(families, TIERS)
     rng = random.Random(seed_of("lab demonstrations"))
     while True:
         family, (tier,) = rng.choice(families), rng.choices(list(SHOWN_TIERS), list(SHOWN_TIERS.values()))
@@ -54,7 +54,7 @@ def demonstrations(families: Sequence[str] = tuple(DIGITS)) -> Iterator[tuple[st
         for place in range(hinted, len(steps) if tier > 1 else 0):
             if rng.random() < SLIP_RATE:
                 _slip(rng, family, steps, place)
-        yield prompt, _response(family, steps, scratchpad=bool(hinted) or rng.random() < SCRATCHPAD_SHARE)
+        yield prompt, _response(family, steps, scratchpad=bool(hinted) or rng.random() < scratchpad)
 
 
 def _check(families: Sequence[str], tiers: Sequence[int]) -> None:

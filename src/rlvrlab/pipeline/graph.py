@@ -10,14 +10,16 @@ from pathlib import Path
 from typing import Any
 
 from rlvrlab.core.errors import UserError, suggest
+from rlvrlab.core.options import parse
 from rlvrlab.core.parts import Part
 from rlvrlab.core.seams import Buyer, Reward, StoredResponses, UsesSignals
+from rlvrlab.data.options import DataSource
 from rlvrlab.engines.source import ADAPTER_CONFIG
 from rlvrlab.pipeline.before_training import BeforeTraining, sampler
 from rlvrlab.pipeline.job import CHECKED, SUMMARY
 from rlvrlab.pipeline.merges import Merges
 from rlvrlab.pipeline.model import Model
-from rlvrlab.pipeline.params import LAB, Arm, Params
+from rlvrlab.pipeline.params import LAB, Arm, LabTasks, Params
 from rlvrlab.pipeline.recipes import measures_for, recipe_for
 from rlvrlab.pipeline.stage_set import StageSet, own_file, plain, variant
 
@@ -112,7 +114,7 @@ class Graph(StageSet):
             folder,
             inputs,
             lab=self.params.lab if arm.model == LAB else None,
-            lab_tasks=source.options if source.generator == LAB else None,
+            lab_tasks=_lab_tasks(source) if source.generator == LAB else None,
             train=arm.warmup.train,
             prompt=arm.prompt,
             runtime=arm.runtime,
@@ -308,6 +310,13 @@ class Graph(StageSet):
             measures=measures,
             **model.asking,
         )
+
+
+def _lab_tasks(source: DataSource) -> LabTasks:
+    """The warm-up has tiers of its own, so presets that differ only in theirs share it."""
+    return parse(
+        LabTasks, {key: value for key, value in source.options.items() if key != "tiers"}, "warmup.data.options"
+    )
 
 
 def _slug(model: str) -> str:

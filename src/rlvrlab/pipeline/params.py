@@ -86,6 +86,11 @@ class LabOptions(Options):
     layers: PositiveInt = 3
 
 
+class LabTasks(Options):
+    families: list[str] = ["sum", "sort"]
+    scratchpad: float = Field(0.5, ge=0, le=1)  # the share of demonstrations that have one
+
+
 class Warmup(Options):
     data: DataSource
     train: TrainOptions

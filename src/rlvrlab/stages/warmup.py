@@ -64,7 +64,7 @@ def _warm_up(job: Job, destination: Path) -> None:
 
 def _demonstrations(job: Job, count: int) -> list[Problem]:
     if (tasks := job.options["lab_tasks"]) is not None:
-        pairs = islice(lab.demonstrations(tasks.get("families", tuple(lab.DIGITS))), count)
+        pairs = islice(lab.demonstrations(**tasks), count)
         return [Problem(str(number), prompt, demonstration=response) for number, (prompt, response) in enumerate(pairs)]
     problems = read_problems(job.input("problems"))
     if lacking := [problem for problem in problems if not problem.demonstration]:
