@@ -25,5 +25,7 @@ def test_micro_batches_hold_every_row_once_within_the_budget(sequences, budget):
     assert sorted(index for batch in batches for index in batch) == list(range(len(sequences)))
     for batch in batches:
         assert len(batch) == 1 or len(PrefixTree.of([sequences[index] for index in batch]).tokens) <= budget
-    whole = micro_batches(sequences, families, budget, may_split=False)
-    assert sum(len({families[index] for index in batch}) for batch in whole) == len(set(families))
+    bound = set(range(0, len(sequences), 2))
+    batches = micro_batches(sequences, families, budget, bound)
+    assert sorted(index for batch in batches for index in batch) == list(range(len(sequences)))
+    assert sum(len({families[i] for i in bound & set(batch)}) for batch in batches) == len({families[i] for i in bound})

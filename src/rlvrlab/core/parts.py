@@ -54,6 +54,10 @@ class Part(Method):
         """Why it cannot run with these options under `train`, and the fix, if so."""
         return None
 
+    def lacks(self, problems: Sequence[Problem]) -> str | None:
+        """Before anything is spent: what it needs of these problems and does not find, and the fix, if so."""
+        return None
+
     def idle(self) -> str | None:
         """After training: why it never acted, and the fix, if so."""
         return None
@@ -92,9 +96,9 @@ class Context:
     desk: LabelDesk | None = None  # in the select stage
     _generators: dict[str, np.random.Generator] = field(default_factory=dict)
 
-    def prompt(self, problem: Problem) -> TokenIds:
-        """The tokens that put the problem to the policy."""
-        return self.models["policy"].encode(self.environment.opening(problem), self.environment.tools(problem))
+    def prompt(self, problem: Problem, role: str = "policy") -> TokenIds:
+        """The tokens that put the problem to a model."""
+        return self.models[role].encode(self.environment.opening(problem), self.environment.tools(problem))
 
     @cached_property
     def voter(self) -> Voter | None:

@@ -199,7 +199,7 @@ class Transform(Part):
 class LossTerm(Part):
     """The loss is the sum of `values` over all micro-batches, divided by one `denominator`."""
 
-    whole_groups: ClassVar[bool] = False  # a group's needed rollouts share a micro-batch
+    whole_groups: ClassVar[bool] = False  # those of a group's rollouts that it needs share a micro-batch
 
     def want(self) -> Want:
         return LOGPROBS_ONLY

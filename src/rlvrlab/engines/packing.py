@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -53,9 +53,9 @@ def common_length(first: TokenIds, second: TokenIds) -> int:
 
 
 def micro_batches(
-    sequences: Sequence[TokenIds], families: Sequence[Hashable], budget: int, may_split: bool = True
+    sequences: Sequence[TokenIds], families: Sequence[Hashable], budget: int, bound: Collection[int] = ()
 ) -> list[list[int]]:
-    """Indices of sequences. A family stays whole if it fits the budget, or if it may not be split.
+    """Indices of sequences. A family stays whole if it fits the budget, and its `bound` members always do.
 
     A single sequence longer than the budget gets a micro-batch of its own.
     """
@@ -72,7 +72,8 @@ def micro_batches(
 
     units: list[list[int]] = []
     for family in members.values():
-        units += [[index] for index in family] if may_split and cost(family, ()) > budget else [family]
+        together = family if cost(family, ()) <= budget else [index for index in family if index in bound]
+        units += [together] * bool(together) + [[index] for index in family if index not in together]
     batches: list[list[int]] = []
     used = 0.0
     for unit in units:

@@ -91,8 +91,8 @@ class Trainer:
         groups, rollouts = [number for number, _ in needed], [rollout for _, rollout in needed]
         sequences = [(*rollout.context, *rollout.tokens.tolist()) for rollout in rollouts]
         want = reduce(or_, (term.want() for term in terms), LOGPROBS_ONLY)
-        may_split = not any(term.whole_groups for term in terms)
-        for indices in micro_batches(sequences, groups, self.policy.micro_batch_tokens, may_split):
+        bound = {index for index, r in enumerate(rollouts) if any(t.whole_groups and t.needs(r) for t in terms)}
+        for indices in micro_batches(sequences, groups, self.policy.micro_batch_tokens, bound):
             own = [rollouts[index] for index in indices]
             outputs = self.policy.forward(own, [rollout.context for rollout in own], sampling.temperature, want)
             yield Rows(own, [groups[index] for index in indices], outputs, meter)

@@ -238,6 +238,7 @@ class Graph(StageSet):
                 "new_tokens": new_tokens,
                 **model.asking,
                 "stored": stored,
+                "parts": [part for part in parts if type(part).lacks is not Part.lacks],
                 "needs_answers": not (stored or buys)
                 and bool(rewards)
                 and all(reward.needs_answer for reward in rewards),
@@ -293,7 +294,7 @@ class Graph(StageSet):
         inputs |= self._roles(self.top, [*measures, model.asking["environment"]], self.params.seeds[0])
         if model.base and any("reference" in measure.roles for measure in measures):
             inputs |= model.base.as_input("role/reference")
-        self.check(model, eval_set.problems, max(options.limits), eval_set.rewards)
+        self.check(model, eval_set.problems, max(options.limits), [*eval_set.rewards, *measures])
         if name == next(iter(self.top.data.eval)):  # a process of its own would cost more than the work
             inputs["validation"] = self.validation
             self.check(model, self.validation, max(options.limits))

@@ -50,6 +50,8 @@ def check_problems(case: dict[str, Any], problems: list[Problem], chat: Chat) ->
             f"no problem in {name} has an answer, and the reward needs one. "
             "Add an answer column, or a method such as label_budget or ttrl."
         )
+    for reason in filter(None, (build(spec).lacks(problems) for spec in case["parts"])):
+        raise UserError(f"{name}: {reason}")
     explorers = [build(spec) for spec in case["stored"]]
     for problem in problems:
         what, new_tokens = f"the prompt {problem.text[:40]!r}... in {name}", case["new_tokens"]

@@ -42,7 +42,7 @@ def stored_group(problem: Problem, samples: int, context: Context) -> Group:
     row = context.tables[Rollouts.name][problem.id]
     stored = zip(row["tokens"], row["logprobs"], map(Stop, row["stops"]), row["texts"], strict=True)
     group = [Rollout.single_turn(problem, tuple(row["context"]), *fields) for fields in islice(stored, samples)]
-    for rollout, exchanges in zip(group, json.loads(row["exchanges"]), strict=False):
+    for rollout, exchanges in zip(group, json.loads(row.get("exchanges", "[]")), strict=False):
         for (text, calls), observation, start, end in exchanges:
             action = Action(text, tuple(Call(*call) for call in calls))
             rollout.exchanges += (Exchange(action, observation, start, end),)
