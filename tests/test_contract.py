@@ -22,6 +22,9 @@ ONLY_WHERE_VOTE_AND_GOLD_DIFFER = {"noisy_label", "majority_labels"}  # tests of
 # Two updates a batch, or every ratio is 1. Responses of several lengths, or all averages agree.
 TRAIN = {"steps": 3, "prompts_per_step": 4, "group_size": 4, "max_new_tokens": 12, "lr": 1e-4, "lora_rank": 0}
 TRAIN |= {"minibatches": 2, "checkpoint_every": 1, "validate_every": 0}
+# For a method whose defaults cannot act at this size: its options, and its arm's changes to TRAIN.
+OPTIONS = {"pair": {"prefix": 3}}
+OWN_TRAIN = {}
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +47,7 @@ def lab(tmp_path_factory):
         warmup__data="lab",
         data__train="problems.jsonl",
         train=TRAIN,
-        arms={key: {"methods": [key]} for key in ARMS},
+        arms={key: {"methods": [{key: OPTIONS.get(key, {})}], "train": OWN_TRAIN.get(key, {})} for key in ARMS},
         merges={name: {"method": key, "arms": ["grpo", "rloo"]} for name, key in MERGES.items()},
     )
     with chdir(folder):
