@@ -37,6 +37,7 @@ class ImageReader:
         self.decodes = decodes  # each distinct image once, to find a broken one while its row is known
         self.folders: list[Path] = []  # where a relative path starts from, before the workspace
         self.tried: set[str] = set()  # every path looked at, whether a file was there or not
+        self.from_files: list[str] = []  # the digest of each image that a path gave, in turn
         self._files: dict[str, Image] = {}
         self._decoded: set[str] = set()
 
@@ -66,7 +67,8 @@ class ImageReader:
         """Also as Windows writes paths, and with accents composed or not."""
         name = unquote(written[7:]) if written.startswith("file://") else os.path.expanduser(written)
         forward = name.replace("\\", "/")
-        names = dict.fromkeys([name, unicodedata.normalize("NFC", forward), unicodedata.normalize("NFD", forward)])
+        spellings = name, unicodedata.normalize("NFC", forward), unicodedata.normalize("NFD", forward)
+        names = dict.fromkeys(os.fsdecode(each.encode(errors="replace")) for each in spellings)  # UTF-8 in any locale
         for path in (str(folder / name) for folder in (*self.folders, Path()) for name in names):
             self.tried.add(path)
             if os.path.isfile(path):
@@ -85,6 +87,7 @@ class ImageReader:
             except OSError as error:
                 raise BadRow(f"the image {path} cannot be read: {error.strerror}. Check its permissions.") from None
             self._files[path] = Image(self._checked(image, f"the image {path}").digest, path)
+        self.from_files.append(self._files[path].digest)
         return self._files[path]
 
     def _checked(self, image: Image, name: str) -> Image:

@@ -11,11 +11,13 @@ from typing import Any
 from rlvrlab.core.errors import UserError
 from rlvrlab.core.files import write_json, write_text
 from rlvrlab.core.options import parse
+from rlvrlab.data import image_watch
+from rlvrlab.data.options import DataSource
 from rlvrlab.pipeline import params
 from rlvrlab.pipeline.audit import add_audit
 from rlvrlab.pipeline.fingerprint import Fingerprints
 from rlvrlab.pipeline.graph import Graph
-from rlvrlab.pipeline.job import CURVES, METRICS, PLAN, REPORT, SUMMARY, Job, parents
+from rlvrlab.pipeline.job import CURVES, METRICS, PLAN, REPORT, STATE, SUMMARY, Job, parents
 from rlvrlab.pipeline.stage_set import StageSet
 
 DVC_FILE = Path("dvc.yaml")
@@ -91,6 +93,10 @@ def plan() -> None:
     for job in planned:
         if job.kind != "pin":  # or an upgrade would move a model to its newest revision
             job.code = fingerprints.of([f"rlvrlab.stages.{job.kind}", *_homes(job.options)])
+        if job.kind == "prepare":
+            source, memo = DataSource.model_validate(job.options["source"]), STATE / "images" / f"{job.name}.json"
+            if stamp := image_watch.stamp(source, memo, job.code):
+                job.options["image_files"] = stamp
         write_json(PLAN / f"{job.name}.json", asdict(job))
 
 
