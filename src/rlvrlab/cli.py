@@ -111,6 +111,7 @@ def show(
     prompt: Annotated[str | None, typer.Option(help="The prompt's column. A dot reaches into a nested one.")] = None,
     answer: Annotated[str | None, typer.Option(help="The answer's column.")] = None,
     demonstration: Annotated[str | None, typer.Option(help="The worked response's column.")] = None,
+    images: Annotated[str | None, typer.Option(help="The images' column.")] = None,
     limit: Annotated[int | None, typer.Option(min=1, help="Stop after this many distinct prompts.")] = None,
     split: Annotated[str | None, typer.Option(help="The split, where there are several.")] = None,
     config: Annotated[str | None, typer.Option(help="A hub data set's config.")] = None,
@@ -122,7 +123,7 @@ def show(
     """Print the data as understood: a JSON line a problem. Notes go to stderr."""
     from rlvrlab.data.show import show_problems
 
-    columns = {"prompt": prompt, "answer": answer, "demonstration": demonstration}
+    columns = {"prompt": prompt, "answer": answer, "demonstration": demonstration, "images": images}
     where = {"split": split, "config": config, "revision": revision, "encoding": encoding}
     show_problems(source, options, full, columns=columns, limit=limit, **where)
 
