@@ -1,15 +1,19 @@
 """Writes problems for other trainers."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from rlvrlab.core.errors import UserError
 from rlvrlab.core.files import atomic_folder
+from rlvrlab.core.images import IMAGE, Image
 from rlvrlab.core.records import Message, Problem
 
 Row = dict[str, Any]
+ROWS_WITH_IMAGES_AT_ONCE = 64
 
 
 def verl_row(problem: Problem, messages: list[Message]) -> Row:
@@ -35,7 +39,26 @@ def _label(problem: Problem) -> Row:
 LAYOUTS: dict[str, Callable[[Problem, list[Message]], Row]] = {"verl": verl_row, "trl": trl_row}
 
 
-def write(rows: Sequence[Row], path: Path) -> None:
+def write_problems(problems: Sequence[Problem], prompts: Sequence[list[Message]], layout: str, path: Path) -> None:
+    """`prompts` are the problems' opening messages."""
+    images = [problem.images for problem in problems] if any(problem.images for problem in problems) else []
+    rows = []
+    for problem, prompt in zip(problems, prompts, strict=True):
+        messages = [{key: value for key, value in message.items() if key != "images"} for message in prompt]
+        if images and layout == "trl":  # in every row, since a column has one type
+            messages = [message | {"content": _blocks(message["content"], problem)} for message in messages]
+        rows.append(LAYOUTS[layout](problem, messages))
+    write(rows, path, images)
+
+
+def _blocks(content: str, problem: Problem) -> list[Row]:
+    blocks: list[Row] = []
+    for number, text in enumerate(content.split(IMAGE) if problem.images else [content]):
+        blocks += [{"type": "image"}] * (number > 0) + [{"type": "text", "text": text}] * bool(text)
+    return blocks
+
+
+def write(rows: Sequence[Row], path: Path, images: Sequence[Sequence[Image]] = ()) -> None:
     """Parquet if `path` says so, else a folder for `datasets.load_from_disk`."""
     import pyarrow as pa
     import pyarrow.parquet as pq
@@ -46,13 +69,39 @@ def write(rows: Sequence[Row], path: Path) -> None:
         {name: _column([row.get(name) for row in rows]) for name in dict.fromkeys(k for row in rows for k in row)}
     )
     path.parent.mkdir(parents=True, exist_ok=True)
+    pieces = _with_images(table, images) if images else iter([table])
+    first = next(pieces)
     if path.suffix == ".parquet":
-        return pq.write_table(table, path)
+        partial = path.with_name(f".{path.name}.partial")
+        _write_pieces(pq.ParquetWriter(partial, first.schema), chain([first], pieces))
+        partial.replace(path)
+        return
     from datasets import Dataset, disable_progress_bars
 
     disable_progress_bars()
-    with atomic_folder(path) as folder:
-        Dataset(table).save_to_disk(folder)
+    with atomic_folder(path) as folder, TemporaryDirectory(dir=path.parent) as scratch:
+        _write_pieces(pa.ipc.new_stream(file := f"{scratch}/rows.arrow", first.schema), chain([first], pieces))
+        Dataset.from_file(file).save_to_disk(folder)
+
+
+def _write_pieces(writer: Any, pieces: Iterator[Any]) -> None:
+    with writer:
+        for piece in pieces:
+            writer.write_table(piece)
+
+
+def _with_images(table: Any, images: Sequence[Sequence[Image]]) -> Iterator[Any]:
+    """A few rows at a time, with each file's own bytes in a column that `datasets` opens as images."""
+    import datasets
+    import pyarrow as pa
+
+    table = table.select([name for name in table.column_names if name != "images"])
+    features = datasets.Features.from_arrow_schema(table.schema) | {"images": datasets.List(datasets.Image())}
+    schema = datasets.Features(features).arrow_schema
+    for start in range(0, len(images), ROWS_WITH_IMAGES_AT_ONCE):
+        some = images[start : start + ROWS_WITH_IMAGES_AT_ONCE]
+        column = pa.array([[{"bytes": image.content()} for image in row] for row in some], schema.field("images").type)
+        yield table.slice(start, len(some)).append_column("images", column).replace_schema_metadata(schema.metadata)
 
 
 def _column(values: list[Any]) -> Any:

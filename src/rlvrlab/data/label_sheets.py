@@ -13,11 +13,15 @@ from rlvrlab.core.files import write_text
 from rlvrlab.core.records import Problem
 from rlvrlab.data import files, golds
 from rlvrlab.data.csv_rows import HEADER_WITHIN
+from rlvrlab.data.image_store import write_image
+from rlvrlab.data.image_values import ENDING
 from rlvrlab.data.layouts import Layout
 from rlvrlab.data.options import Columns, DataSource
 from rlvrlab.data.rows import BadRow, Rows
 
 HEADER = "id", "prompt", "answer"
+IMAGES = "images"  # the column, and the folder beside the sheet, where any problem has them
+THUMBNAIL = 240  # pixels
 PREFIX = "p-"  # or a spreadsheet would take an id such as 12e4... for a number
 TEXT = "@"  # the cell format that keeps 025 and 1/2 as they were typed
 LONGEST_CELL = 32_000
@@ -40,7 +44,12 @@ def write_request(problems: Sequence[Problem], path: Path) -> None:
     from openpyxl import Workbook
     from openpyxl.styles import Alignment
 
-    rows = [HEADER, *dict.fromkeys((PREFIX + key(problem), _shown(problem.text), "") for problem in problems)]
+    asked = {key(problem): problem for problem in problems}
+    rows = [list(HEADER), *([PREFIX + id, _shown(problem.text), ""] for id, problem in asked.items())]
+    if any(problem.images for problem in problems):
+        rows[0].append(IMAGES)
+        for row, problem in zip(rows[1:], asked.values(), strict=True):
+            row.append("\n".join(f"{IMAGES}/{write_image(each, path.parent / IMAGES).name}" for each in problem.images))
     if not path.with_suffix(".csv").exists():
         text = io.StringIO()
         # The apostrophe stops a spreadsheet from running a prompt as a formula.
@@ -56,11 +65,23 @@ def write_request(problems: Sequence[Problem], path: Path) -> None:
         for column, value in enumerate(row, 1):
             cell = sheet.cell(number, column, value or None)
             cell.data_type, cell.number_format, cell.alignment = "s", TEXT, Alignment(wrap_text=True, vertical="top")
-    for letter, width in zip("ABC", (21, 100, 24), strict=True):
+    for letter, width in zip("ABCD", (21, 100, 24, 32), strict=True):
         sheet.column_dimensions[letter].width = width
+    for number, problem in enumerate(asked.values(), 2):
+        _add_thumbnails(sheet, number, problem)
     sheet.freeze_panes = "A2"
     book.save(partial := path.with_name(f".{path.name}.partial"))
     partial.replace(path)
+
+
+def _add_thumbnails(sheet: Any, row: int, problem: Problem) -> None:
+    from openpyxl.drawing.image import Image as Picture
+
+    for column, image in enumerate(problem.images, len(HEADER) + 2):
+        cell, picture = sheet.cell(row, column), Picture(io.BytesIO(image.thumbnail(THUMBNAIL)))
+        sheet.add_image(picture, cell.coordinate)
+        sheet.column_dimensions[cell.column_letter].width = THUMBNAIL / 7 + 1  # in characters
+        sheet.row_dimensions[row].height = THUMBNAIL * 0.75 + 4  # in points
 
 
 def _shown(prompt: str) -> str:
@@ -72,9 +93,11 @@ def read_folder(folder: Path) -> dict[str, str | None]:
     answers: dict[str, str | None] = {}
     places: dict[str, str] = {}
     for path in sorted(filter(Path.is_file, folder.rglob("*"))):
-        if any(part.lower().startswith(NOT_LABELS) for part in path.relative_to(folder).parts):
+        is_image = re.fullmatch(ENDING, path.suffix.lower())  # copied along with its sheet
+        if is_image or any(part.lower().startswith(NOT_LABELS) for part in path.relative_to(folder).parts):
             continue
         layout = Layout(Columns())
+        layout.images.folders = [path.parent]
         for place, row in _workbook_rows(path, layout) if path.suffix.lower() == ".xlsx" else _text_rows(path):
             try:
                 id, answer = _id_and_answer(row, layout)
@@ -95,11 +118,15 @@ def _id_and_answer(row: Any, layout: Layout) -> tuple[str, str | None]:
     found = _ID.fullmatch((written or "").strip().lower())
     if not found and (written or "").startswith(PREFIX):
         raise BadRow(f"the id {written!r:.40} was changed. Copy it again from the request.")
-    cells = {name: cell for name, cell in row.items() if not (found and layout.names_a_prompt([name]))}
+    cells = {name: cell for name, cell in row.items() if not (found and _is_shown(name, layout))}
     problem = layout.problem(cells | {"prompt": found[0]} if found else cells)
     if _WAS_RETYPED.fullmatch(problem.answer or ""):
         raise BadRow(f"a spreadsheet seems to have turned the answer into {problem.answer}. {_RETYPE}")
     return found[1] if found else problem.id, problem.answer
+
+
+def _is_shown(column: str, layout: Layout) -> bool:
+    return layout.names_a_prompt([column]) or column.strip().lower() == IMAGES
 
 
 def _text_rows(path: Path) -> Rows:

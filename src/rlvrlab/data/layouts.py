@@ -382,7 +382,7 @@ def _part(part: Any, images: list[Any]) -> str:
     text = part.get("text") if isinstance(part, dict) else part
     if not isinstance(text, str):
         kind = str(part.get("type")) if isinstance(part, dict) else type(part).__name__
-        raise BadRow(f"a message has a part of type {kind:.40}, which is neither text nor an image. Remove the row.")
+        raise BadRow(f"a message has a part of type {kind:.40}, with no text or image. Fill it in, or remove it.")
     images += [None] * text.count(IMAGE)
     return text
 

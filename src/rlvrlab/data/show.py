@@ -6,6 +6,7 @@ import sys
 from typing import Any
 
 from rlvrlab.core.errors import UserError
+from rlvrlab.core.images import Image
 from rlvrlab.core.options import parse
 from rlvrlab.data import sources
 from rlvrlab.data.options import DataSource, origin_of
@@ -13,6 +14,12 @@ from rlvrlab.data.repeats import Repeats
 
 # JSON allows these bare, but they split lines for some readers or steer a terminal.
 _ESCAPES = {code: f"\\u{code:04x}" for code in (*range(0x7F, 0xA0), 0x2028, 0x2029)}
+
+
+def _described(image: Image, full: bool) -> dict[str, Any]:
+    width, height = image.open().size
+    where = {"path": image.source} if full and isinstance(image.source, str) else {}
+    return {"digest": image.digest, "width": width, "height": height} | where
 
 
 def show_problems(name: str, generator_options: str, full: bool, **keys: Any) -> None:
@@ -27,7 +34,10 @@ def show_problems(name: str, generator_options: str, full: bool, **keys: Any) ->
     try:
         for place, problem in sources.stream(source):
             repeats.add(place, problem)
-            line = json.dumps({field: getattr(problem, field) for field in fields}, ensure_ascii=False) + "\n"
+            shown = {field: getattr(problem, field) for field in fields}
+            if problem.images:
+                shown["images"] = [_described(image, full) for image in problem.images]
+            line = json.dumps(shown, ensure_ascii=False) + "\n"
             # JSON is UTF-8 in every locale.
             sys.stdout.buffer.write(line.translate(_ESCAPES).encode("utf-8", "backslashreplace"))
         sys.stdout.flush()

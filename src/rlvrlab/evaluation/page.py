@@ -1,5 +1,6 @@
 """The report as one self-contained page."""
 
+from base64 import b64encode
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ CURVES = {
     "entropy": "entropy",
 }
 EXAMPLES = 6
+THUMBNAIL = 320  # pixels: twice what is shown, for dense screens
 IN_THE_SELECTION_TABLE = "pool", "selected", "labels", "origin/", "weak/", "tokens/"
 
 
@@ -95,6 +97,7 @@ def _examples(evaluation: Evaluation) -> list[Row]:
     return [
         {
             "problem": ranked[place],
+            "images": [b64encode(image.thumbnail(THUMBNAIL)).decode() for image in ranked[place].images],
             "responses": {
                 model: frame.filter(id=ranked[place].id).row(0, named=True) for model, frame in frames.items()
             },

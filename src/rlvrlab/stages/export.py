@@ -23,5 +23,5 @@ def export_selection(arm: str, path: Path, layout: str) -> None:
     if not (file := jobs[arm].out / "problems.parquet").exists():
         raise UserError(f"{arm} has selected nothing yet. Run dvc repro {jobs[arm].name}.")
     problems, environment = read_problems(file), build(jobs[arm].options["environment"])
-    export.write([export.LAYOUTS[layout](problem, environment.opening(problem)) for problem in problems], path)
+    export.write_problems(problems, [environment.opening(problem) for problem in problems], layout, path)
     print(f"Wrote {len(problems)} problems to {path}. {sum(p.answer is None for p in problems)} have no answer.")

@@ -3,11 +3,13 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from inspect import Parameter, signature
 from types import SimpleNamespace
 from typing import Any, Literal
 
 from rlvrlab.core.errors import UserError
+from rlvrlab.core.images import Image
 from rlvrlab.core.records import Problem
 
 Style = Literal["trl", "verl", "verl_batch", "plain"]
@@ -89,7 +91,15 @@ def _gold_first(names: list[str]) -> bool | None:
 
 
 def trl_arguments(samples: list[Sample], names: frozenset[str], messages: bool | None, step: int) -> dict[str, Any]:
+    opened = cache(Image.open)  # a group shares its images
     rows = [_trl_row(sample.problem, names) for sample in samples]
+    for row, sample in zip(rows, samples, strict=True):
+        if images := list(map(opened, sample.problem.images)):
+            row |= {"images": images, "image": images[0]}
+        elif "images" in names:
+            row["images"] = row.get("images") or []
+        if "image" in names:
+            row.setdefault("image", None)
     arguments: dict[str, Any] = {name: [row.get(name) for row in rows] for name in set().union(*rows)}
     arguments |= {"prompts": [], "completions": [], "completion_ids": [sample.tokens for sample in samples]}
     for sample in samples:
