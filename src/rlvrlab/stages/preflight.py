@@ -15,6 +15,7 @@ from rlvrlab.core.records import Problem
 from rlvrlab.core.registry import build
 from rlvrlab.core.seams import StoredResponses
 from rlvrlab.data import lab
+from rlvrlab.data.image_store import ImageStore
 from rlvrlab.engines.source import ADAPTER_CONFIG, Location, Source, base_of, small_files
 from rlvrlab.evaluation.options import EvaluateOptions
 from rlvrlab.pipeline import plan
@@ -50,7 +51,8 @@ class _Rehearsal:
 
     def prepare(self, job: Job) -> None:
         evaluated = (p for path in job.inputs_under("eval").values() for p in self.problems[path.as_posix()])
-        for name, problems in prepare_in_memory(job, evaluated).tables.items():
+        store = ImageStore(self.scratch / "images", copies_files=False)
+        for name, problems in prepare_in_memory(job, evaluated, store).tables.items():
             self.problems[f"{job.output}/{name}"] = problems
 
     def check(self, case: dict[str, Any]) -> None:

@@ -41,7 +41,7 @@ def prepare(job: Job) -> None:
     job.write_stats(prepared.stats)
 
 
-def prepare_in_memory(job: Job, evaluated: Iterable[Problem], store: ImageStore | None = None) -> Prepared:
+def prepare_in_memory(job: Job, evaluated: Iterable[Problem], store: ImageStore) -> Prepared:
     """`evaluated` are the eval sets' problems. Images go to `store` as they come. Prints what it finds."""
     source = DataSource.model_validate(job.options["source"])
     rewards: list[Reward] = [build(spec) for spec in job.options["rewards"]]
@@ -95,12 +95,12 @@ def prepare_in_memory(job: Job, evaluated: Iterable[Problem], store: ImageStore 
     return Prepared(tables, stats)
 
 
-def _read(source: DataSource, store: ImageStore | None) -> tuple[list[Problem], Repeats]:
+def _read(source: DataSource, store: ImageStore) -> tuple[list[Problem], Repeats]:
     repeats = Repeats()
     kept: dict[str | int, Problem] = {}
     for place, problem in sources.stream(source, print):
         repeats.add(place, problem)
-        if store and problem.images:
+        if problem.images:
             problem = store.keep(problem)
         earlier = kept.setdefault(repeats.rows if source.keep_duplicates else problem.id, problem)
         if earlier.answer is None and problem.answer is not None:
