@@ -63,7 +63,7 @@ class Part(Method):
         return None
 
     def state_dict(self) -> dict[str, Any]:
-        """What a resumed run needs: JSON values and NumPy arrays, nested at will."""
+        """What a resumed run needs: JSON values, NumPy arrays, problems and rollouts, nested at will."""
         return {}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rlvrlab.core.images import Image
+from rlvrlab.core.images import IMAGE, Image
 
 if TYPE_CHECKING:
     from rlvrlab.core.environment import Episode
@@ -76,6 +76,7 @@ class Problem:
 
     def followed_by(self, text: str) -> "Problem":
         """The same problem with more text, such as a hint, at the end of the last user turn."""
+        text = text.replace(IMAGE, "") if self.images else text  # a mark would ask for one more image
         if isinstance(self.prompt, str):
             return replace(self, prompt=self.prompt + text)
         messages = list(self.prompt)

@@ -52,8 +52,9 @@ class Rows:
         counts_R = zeros_R.index_add(0, self.row_T, self.mask_T.to(values_T.dtype))
         return zeros_R.index_add(0, self.row_T, values_T.where(self.mask_T, 0)) / counts_R.clamp(min=1)
 
-    def log(self, name: str, values_T: Tensor) -> None:
+    def log(self, name: str, values_T: Tensor, where_T: Tensor | None = None) -> None:
         """The mean over the policy's tokens. Rollouts from earlier steps are logged apart, under reused/."""
         is_old_T = self.mask_T.new_tensor([rollout.age > 0 for rollout in self.rollouts])[self.row_T]
+        mask_T = self.mask_T if where_T is None else self.mask_T & where_T
         for key, chosen_T in ((name, ~is_old_T), (f"reused/{name}", is_old_T)):
-            self.meter.mean(key, values_T.detach()[self.mask_T & chosen_T].float().cpu().numpy())
+            self.meter.mean(key, values_T.detach()[mask_T & chosen_T].float().cpu().numpy())

@@ -70,10 +70,17 @@ class Evaluation:
                 row |= {"p": each.p, "p_corrected": p, "family": len(family), "verdict": verdict}
                 row["detectable"] = each.detectable(len(family)) or None
                 row["seed_noise_measured"] = all(len(self.frames[m]) > 1 for m in (a, b) if self.baselines[m])
+                row["aes"] = self._efficiency(first, second)
                 from_format = _gain_from_answering(pl.concat(first), pl.concat(second))
                 rows[a, b] = row | {"from_format": from_format, "from_correctness": each.diff - from_format}
                 rows[a, b] |= _turnover(first, second) if self.judged else {"gained": None, "lost": None}
         return [rows[pair] for pair in pairs]
+
+    def _efficiency(self, first: list[pl.DataFrame], second: list[pl.DataFrame]) -> float | None:
+        (score, length), (other_score, other_length) = (
+            pl.concat(seeds).select(pl.col("score", "tokens").mean()).row(0) for seeds in (first, second)
+        )
+        return efficiency(score / other_score - 1, length / other_length - 1) if self.judged and other_score else None
 
     def _measures(self, seeds: list[pl.DataFrame]) -> Row:
         (scores,) = self._arrays(seeds)
@@ -123,6 +130,11 @@ class Evaluation:
                 ranked = sorted(levels.items(), key=lambda item: (len(item[1]), item[1]))
                 return {id: level if column in level.lower() else f"{column} {level}" for id, level in ranked}
         return None
+
+
+def efficiency(accuracy_change: float, length_change: float) -> float:
+    """The accuracy-efficiency score, from relative changes. A loss of accuracy weighs more than a gain."""
+    return -length_change + (3 if accuracy_change >= 0 else 5) * accuracy_change
 
 
 def _gain_from_answering(first: pl.DataFrame, second: pl.DataFrame) -> float:

@@ -89,28 +89,9 @@ def page() -> str:
 def _section(result: Row) -> str:
     blocks = [f"## `{result['preset']}`", fill(f"{result['about']} Run on {result['hardware']}.", 120)]
     for name in dict.fromkeys(row["eval"] for row in result.get("results", ())):
-        rows, over_base = [row for row in result["results"] if row["eval"] == name], gains(result, name)
-        table = [
-            [
-                "model",
-                "seeds",
-                rows[0]["measure"],
-                "gain over base",
-                "tokens a response",
-                "steps",
-                "tokens generated",
-                "labels",
-            ]
-        ]
-        for row in rows:
-            gain = over_base.get(row["model"])
-            cells = [str(row["seeds"]), f"{row['pass_at_1']:.3f} {interval(row, '.3f')}"]
-            cells += [f"{gain['diff']:+.3f} {interval(gain, '+.3f')}" if gain else "", f"{row['tokens']:.1f}"]
-            table.append(
-                [row["model"], *cells, *(f"{row['cost'][key]:,.0f}" for key in ("steps", "generated", "labels"))]
-            )
+        rows = [row for row in result["results"] if row["eval"] == name]
         blocks += [f"On `{name}`, {rows[0]['problems']} problems x {result['samples']} samples, with 95% intervals:"]
-        blocks += [_markdown(table), "\n".join(f"- {sentence}" for sentence in sentences(result, name))]
+        blocks += [_results(rows, result, name), "\n".join(f"- {sentence}" for sentence in sentences(result, name))]
         if measured := [row for row in result.get("measures", ()) if row["eval"] == name]:
             blocks.append(_measures(measured))
         if any(key.startswith("when2think/") for each in result["counters"].values() for key in each):
@@ -128,6 +109,23 @@ def _section(result: Row) -> str:
     if "audit" in result:
         blocks.append(f"```\n{render_audit(result['audit'])}\n```")
     return "\n\n".join(blocks) + "\n"
+
+
+def _results(rows: list[Row], result: Row, name: str) -> str:
+    over_base = gains(result, name)
+    first = next(iter(over_base), None)
+    aes = {row["a"]: row.get("aes") for row in result["comparisons"] if (row["eval"], row["b"]) == (name, first)}
+    costs = {"steps": "steps", "generated": "tokens generated", "trained": "trained", "labels": "labels"}
+    table = [["model", "seeds", rows[0]["measure"], "gain over base", "tokens a response", *costs.values()]]
+    for row in rows:
+        gain = over_base.get(row["model"])
+        cells = [str(row["seeds"]), f"{row['pass_at_1']:.3f} {interval(row, '.3f')}"]
+        cells += [f"{gain['diff']:+.3f} {interval(gain, '+.3f')}" if gain else "", f"{row['tokens']:.1f}"]
+        table.append([row["model"], *cells, *(f"{row['cost'][key]:,.0f}" for key in costs)])
+    if any(aes.values()):
+        scores = ("" if (score := aes.get(row["model"])) is None else f"{score:+.2f}" for row in rows)
+        table = [[*cells, last] for cells, last in zip(table, [f"AES over {first}", *scores], strict=True)]
+    return _markdown(table)
 
 
 def _measures(rows: list[Row]) -> str:

@@ -149,9 +149,8 @@ def _find(name: str, known: Mapping[str, str], kind: type[Method], where: str) -
         raise UserError(f"params.yaml: {where}: unknown {noun} '{name}'. {suggest(name, known)}{own}")
     found = registry.load(known.get(name, name))
     if not (isinstance(found, type) and issubclass(found, kind)):
-        raise UserError(
-            f"params.yaml: {where}: {name} is not {'an' if noun[0] in 'aeiou' else 'a'} {noun}. Name a subclass of {kind.__name__}."
-        )
+        article = "an" if noun[0] in "aeiou" else "a"
+        raise UserError(f"params.yaml: {where}: {name} is not {article} {noun}. Name a subclass of {kind.__name__}.")
     return found
 
 

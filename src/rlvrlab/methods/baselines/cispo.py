@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 class Cispo(PolicyLoss):
     """CISPO: clips each token's importance weight instead of its update, so no token loses its gradient."""
 
+    uses_ratio = True
     clip_low: ClipLow = 1.0
     clip_high: NonNegativeFloat = 4.0
 

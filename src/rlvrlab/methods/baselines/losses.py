@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 from pydantic import Field, NonNegativeFloat
 
@@ -40,9 +40,11 @@ class TokenLoss(LossTerm):
         return len(counted) * (sampling.max_new_tokens if self.average == "constant" else 1)
 
     def values(self, rows: Rows) -> Tensor:
-        applies_R = rows.mask_T.new_tensor([self._applies_to(rollout) for rollout in rows.rollouts])
-        values_T = self.token_values(rows).where(rows.mask_T & applies_R[rows.row_T], 0)
+        values_T = self.token_values(rows).where(self.applies_T(rows), 0)
         return rows.row_mean(values_T) if self.average == "sequence" else values_T
+
+    def applies_T(self, rows: Rows) -> Tensor:
+        return rows.mask_T & rows.mask_T.new_tensor(list(map(self._applies_to, rows.rollouts)))[rows.row_T]
 
     def _applies_to(self, rollout: Rollout) -> bool:
         return self.reads <= rollout.channels.keys() and bool(rollout.trainable.any())
@@ -53,6 +55,7 @@ class PolicyLoss(TokenLoss):
 
     slot = "policy loss"
     reads = frozenset({ADVANTAGE})
+    uses_ratio: ClassVar[bool] = False  # to the policy that sampled, so it can train on old rollouts
 
     def needs(self, rollout: Rollout) -> bool:
         return super().needs(rollout) and bool(rollout.channels[ADVANTAGE][rollout.trainable].any())
@@ -61,6 +64,7 @@ class PolicyLoss(TokenLoss):
 class Clipped(PolicyLoss):
     """-min(ratio * A, clip(ratio, 1 - clip_low, 1 + clip_high) * A)."""
 
+    uses_ratio = True
     clip_low: ClipLow = 0.2
     clip_high: NonNegativeFloat = 0.2
 

@@ -1,4 +1,6 @@
 """Other ways to spend generation: stopping early, hints, partners and trees."""
 
-METHODS: dict[str, str] = {}
+METHODS = {
+    "oc_grpo": "oc_grpo:OcGrpo",
+}
 MEASURES: dict[str, str] = {}

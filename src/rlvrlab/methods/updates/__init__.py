@@ -1,4 +1,8 @@
 """Other things to learn from: old rollouts, teachers and hidden states."""
 
-METHODS: dict[str, str] = {}
-MEASURES: dict[str, str] = {}
+METHODS = {
+    "rollout_replay": "rollout_replay:RolloutReplay",
+    "ptd_po": "ptd_po:PtdPo",
+    "hidden_align": "hidden_align:HiddenAlign",
+}
+MEASURES = {"anchor_cosines": "hidden_align:AnchorCosines", "hint_gain": "tutor_hints:HintGain"}

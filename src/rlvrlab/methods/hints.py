@@ -1,0 +1,26 @@
+"""Putting a hint into a prompt."""
+
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from rlvrlab.core.parts import Context
+from rlvrlab.core.records import Problem, TokenIds
+
+
+def _has_a_place_for_the_hint(template: str) -> str:
+    if "{hint}" not in template:
+        raise ValueError("it has no {hint}. Write {hint} where the hint goes.")
+    return template
+
+
+HintTemplate = Annotated[str, AfterValidator(_has_a_place_for_the_hint)]  # follows the problem's last user turn
+
+
+def hinted_prompt(
+    problem: Problem, hint: str, template: str, context: Context, role: str = "policy"
+) -> TokenIds | None:
+    """None if it would leave no room for a response."""
+    prompt = context.prompt(problem.followed_by(template.replace("{hint}", hint)), role)
+    room = context.models[role].context_length
+    return None if room and len(prompt) + context.sampling.max_new_tokens > room else prompt

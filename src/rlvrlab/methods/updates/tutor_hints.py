@@ -1,0 +1,123 @@
+"""Hints for a teacher's eyes, which must not state the answer."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pydantic import PositiveInt
+
+from rlvrlab.core.environment import Environment
+from rlvrlab.core.episodes import sample_groups
+from rlvrlab.core.grading import grade
+from rlvrlab.core.hashing import seed_of
+from rlvrlab.core.options import Sampling
+from rlvrlab.core.parts import Context, Table
+from rlvrlab.core.progress import progress
+from rlvrlab.core.records import Batch, Problem, accuracy
+from rlvrlab.core.seams import Grader, Measure, Precompute
+from rlvrlab.core.service import Request
+from rlvrlab.methods.hints import HintTemplate
+
+TEMPLATE = "\n\nHint: {hint}"
+INSTRUCTION = (
+    "\n\nThe answer to this problem is {answer}. Write a short hint for a student: which parts of any image to "
+    "look at, and the steps to take. Do not state the answer, or the last step's result. Reply with the hint alone."
+)
+NUMBER = r"(?<![\w.])-?\d[\d,]*(?:[./]\d+)?%?"
+WORDS = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen"
+NUMBER_WORDS = dict(enumerate(f"{WORDS} seventeen eighteen nineteen twenty".split()))
+AT_ONCE = 128
+
+
+def states_answer(hint: str, answer: str, context: Context) -> bool:
+    """Errs towards yes: a 3 that names a row counts, if the answer is 3."""
+    flags = re.IGNORECASE if len(answer) > 1 else re.NOFLAG  # the choice A is not the word a
+    if re.search(rf"(?<!\w){re.escape(answer.strip())}(?!\w)", hint, flags):
+        return True
+    words = set(re.findall(r"[a-z]+", hint.lower()))
+    numbers = [number.rstrip(",") for number in re.findall(NUMBER, hint)]
+    numbers += [str(number) for number, word in NUMBER_WORDS.items() if word in words]
+    return any(n == answer or (context.voter and context.voter.same(answer, n)) for n in numbers)
+
+
+def usable(hint: object, problem: Problem, context: Context) -> str:
+    """Empty if there is none, or if it gives the answer away."""
+    text = "" if hint is None else " ".join(map(str, hint)) if isinstance(hint, list) else str(hint).strip()
+    return "" if problem.answer and states_answer(text, problem.answer, context) else text
+
+
+def _lacks_column(column: str, problems: Sequence[Problem], fix: str) -> str | None:
+    has_some = any(problem.extra.get(column) for problem in problems)
+    return None if has_some else f"no problem has a hint in the column {column}. {fix}"
+
+
+class Hints(Precompute):
+    name = "hints"
+    column: str
+
+    def lacks(self, problems: Sequence[Problem]) -> str | None:
+        return _lacks_column(self.column, problems, "Set ptd_po's column, or its writer to a role that writes hints.")
+
+    def proposed(self, problems: list[Problem], context: Context) -> dict[str, object]:
+        return {problem.id: problem.extra.get(self.column) for problem in problems}
+
+    def compute(self, problems: list[Problem], grade: Grader, context: Context) -> Table:
+        proposed, table = self.proposed(problems, context), {}
+        for problem in problems:
+            text = usable(proposed[problem.id], problem, context)
+            table[problem.id] = {"text": text, "usable": bool(text), "leaked": bool(proposed[problem.id]) and not text}
+        return table
+
+
+class WrittenHints(Hints):
+    """A model writes those that the data lacks, seeing the problem, its images and its answer."""
+
+    writer: str
+    max_new_tokens: PositiveInt
+
+    @property
+    def roles(self) -> frozenset[str]:  # type: ignore[override]
+        return frozenset({self.writer})
+
+    def lacks(self, problems: Sequence[Problem]) -> str | None:
+        return None
+
+    def proposed(self, problems: list[Problem], context: Context) -> dict[str, object]:
+        hints, plain = super().proposed(problems, context), replace(context, environment=Environment())
+        lacking = [problem for problem in problems if problem.answer and not hints[problem.id]]
+        with progress("hints", len(lacking)) as advance:
+            for start in range(0, len(lacking), AT_ONCE):
+                asked = [
+                    p.followed_by(INSTRUCTION.replace("{answer}", p.answer or "")) for p in lacking[start:][:AT_ONCE]
+                ]
+                requests = [Request(p, plain.prompt(p, self.writer), seed_of("hint", p.id)) for p in asked]
+                sampling = Sampling(max_new_tokens=self.max_new_tokens, temperature=0)
+                hints |= {
+                    r.problem.id: r.text.strip() for r in context.models[self.writer].generate(requests, sampling)
+                }
+                advance(len(asked), "")
+        return hints
+
+
+class HintGain(Measure):
+    """Accuracy with each problem's hint, and its rise over accuracy without. For the base model: do hints help?"""
+
+    column: str = "hint"
+    template: HintTemplate = TEMPLATE
+
+    def lacks(self, problems: Sequence[Problem]) -> str | None:
+        return _lacks_column(self.column, problems, "Set hint_gain's column, or remove that measure.")
+
+    def measure(self, batch: Batch, context: Context) -> list[dict[str, float]]:
+        hints = [usable(group[0].problem.extra.get(self.column), group[0].problem, context) for group in batch]
+        places = [place for place, hint in enumerate(hints) if hint]
+        problems = [
+            batch[place][0].problem.followed_by(self.template.replace("{hint}", hints[place])) for place in places
+        ]
+        hinted = sample_groups(problems, len(batch[0]), context)
+        grade(hinted, context.rewards, context)
+        rows: list[dict[str, float]] = [{} for _ in batch]
+        for place, group in zip(places, hinted, strict=True):
+            if (helped := accuracy(group)) is not None and (alone := accuracy(batch[place])) is not None:
+                rows[place] = {"hinted_accuracy": helped, "hint_gain": helped - alone}
+        return rows
