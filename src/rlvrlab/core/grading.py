@@ -6,7 +6,19 @@ from collections.abc import Sequence
 from rlvrlab.core.errors import UserError
 from rlvrlab.core.meter import Meter
 from rlvrlab.core.parts import Context
-from rlvrlab.core.records import ENTROPY, Author, Batch, Grade, Rollout, Stop, ended, flatten, is_tied, verdicts
+from rlvrlab.core.records import (
+    ENTROPY,
+    Author,
+    Batch,
+    Grade,
+    Rollout,
+    Stop,
+    ended,
+    flatten,
+    is_tied,
+    stand_for,
+    verdicts,
+)
 from rlvrlab.core.seams import Reward
 
 # A reward may fail now and then. Past both limits in one batch, it is broken.
@@ -61,25 +73,27 @@ def _refuse_broken(reward: Reward, grades: list[Grade], rollouts: list[Rollout])
 
 
 def measure(batch: Batch, meter: Meter) -> None:
-    """Logs what a graded batch looks like."""
+    """Logs what a graded batch looks like. Where only some rollouts were finished, they stand for the others too."""
     rollouts = flatten(batch := ended(batch))
-    meter.mean("reward", [rollout.reward for rollout in rollouts if rollout.reward is not None])
-    known = [rollout for rollout in rollouts if not rollout.problem.is_unlabelled]
-    meter.mean("accuracy", verdicts([rollout for rollout in known if not rollout.problem.label.is_weak]))
-    meter.mean("weak_labels/agreement", verdicts([rollout for rollout in known if rollout.problem.label.is_weak]))
-    meter.mean("unscorable_share", [rollout.reward is None for rollout in rollouts])
+    scorable = [rollout for rollout in rollouts if rollout.reward is not None]
+    meter.mean("reward", [rollout.reward or 0.0 for rollout in scorable], stand_for(scorable))
+    for name, is_weak in (("accuracy", False), ("weak_labels/agreement", True)):
+        known = [r for r in scorable if not r.problem.is_unlabelled and r.problem.label.is_weak == is_weak]
+        meter.mean(name, verdicts(known), stand_for(known))
     meter.mean("tied_share", [is_tied(group) for group in batch])
-    meter.mean("truncated_share", [rollout.stop is Stop.TRUNCATED for rollout in rollouts])
-    meter.mean("length/response", [rollout.written for rollout in rollouts])
-    meter.mean("length/prompt", [len(rollout.context) for rollout in rollouts])
-    for rollout in rollouts:
+    weights = stand_for(rollouts)
+    meter.mean("unscorable_share", [rollout.reward is None for rollout in rollouts], weights)
+    meter.mean("truncated_share", [rollout.stop is Stop.TRUNCATED for rollout in rollouts], weights)
+    meter.mean("length/response", [rollout.written for rollout in rollouts], weights)
+    meter.mean("length/prompt", [len(rollout.context) for rollout in rollouts], weights)
+    for rollout, weight in zip(rollouts, weights, strict=True):
         if ENTROPY in rollout.channels:
-            meter.mean("entropy", rollout.channels[ENTROPY][rollout.authors == Author.POLICY])
+            meter.mean("entropy", rollout.channels[ENTROPY][rollout.authors == Author.POLICY], weight)
         if rollout.episode is not None:
             calls = [call for exchange in rollout.exchanges for call in exchange.action.calls]
-            meter.mean("episode/turns", len(rollout.exchanges))
-            meter.mean("episode/calls", len(calls))
-            meter.mean("episode/malformed_share", [bool(call.fault) for call in calls])
-            meter.mean("episode/out_of_turns_share", rollout.stop is Stop.OUT_OF_TURNS)
+            meter.mean("episode/turns", len(rollout.exchanges), weight)
+            meter.mean("episode/calls", len(calls), weight)
+            meter.mean("episode/malformed_share", [bool(call.fault) for call in calls], weight)
+            meter.mean("episode/out_of_turns_share", rollout.stop is Stop.OUT_OF_TURNS, weight)
         for name, score in rollout.scores.items():
-            meter.mean(f"score/{name}", score)
+            meter.mean(f"score/{name}", score, weight)

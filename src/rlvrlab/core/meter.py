@@ -10,14 +10,15 @@ from numpy.typing import ArrayLike
 @dataclass
 class Meter:
     sums: dict[str, float] = field(default_factory=dict)
-    counts: dict[str, int] = field(default_factory=dict)
+    counts: dict[str, float] = field(default_factory=dict)
 
-    def mean(self, name: str, values: ArrayLike) -> None:
+    def mean(self, name: str, values: ArrayLike, weights: ArrayLike = 1.0) -> None:
         """The metric is the mean of all values given under this name, in any number of calls."""
         array = np.asarray(values, dtype=np.float64)
         if array.size:
-            self.add(name, float(array.sum()))
-            self.counts[name] = self.counts.get(name, 0) + array.size
+            each = np.full(array.shape, weights, np.float64)
+            self.add(name, float((array * each).sum()))
+            self.counts[name] = self.counts.get(name, 0.0) + float(each.sum())
 
     def add(self, name: str, amount: float) -> None:
         """The metric is the sum of all amounts given under this name."""

@@ -144,6 +144,7 @@ class Rollout:
     fork: int = 0  # how many leading tokens are the parent's, and are trained there
     seed: int = 0  # names its random stream, which goes on across pauses and turns
     age: int = 0  # steps since it was sampled
+    inclusion: float = 1.0  # its chance of being finished, where an explorer leaves some paused
     exchanges: tuple[Exchange, ...] = ()
     episode: "Episode | None" = None
 
@@ -239,7 +240,7 @@ class Rollout:
             "correct": self.correct,
             "reward": self.reward,
             "stop": self.stop.value,
-        }
+        } | ({"inclusion": self.inclusion} if self.inclusion < 1 else {})
 
 
 Group = list[Rollout]  # rollouts that share a baseline; groups may differ in size
@@ -271,6 +272,11 @@ def verdicts(rollouts: list[Rollout]) -> list[bool]:
     """Those of the scorable rollouts, or none if any lacks one: the rest would be a biased sample."""
     given = [rollout.correct for rollout in rollouts if rollout.reward is not None]
     return [] if None in given else [bool(verdict) for verdict in given]
+
+
+def stand_for(rollouts: Iterable[Rollout]) -> list[float]:
+    """How many rollouts each one that was finished represents: its weight in a mean."""
+    return [1 / rollout.inclusion for rollout in rollouts]
 
 
 def accuracy(group: Group) -> float | None:

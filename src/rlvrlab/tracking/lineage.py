@@ -181,4 +181,5 @@ class Lineage(Tracker):
 
     def _log_examples(self, run: str, rows: list[dict[str, Any]]) -> None:
         if rows:
-            self.client.log_table(run, {column: [row[column] for row in rows] for column in rows[0]}, "rollouts.json")
+            table = {column: [row.get(column) for row in rows] for column in max(rows, key=len)}
+            self.client.log_table(run, table, "rollouts.json")

@@ -124,7 +124,7 @@ class Run:
         self.done += 1
         timings = {"seconds": seconds, "tokens_per_second": (generated(ledger) - spent) / seconds}
         self.labels |= labelled(step.sampled)
-        self.book.note(step.sampled)
+        self.book.note(ended(step.sampled))
 
         metrics = {"step": self.done} | step.meter.values() | {f"tokens/{key}": n for key, n in sorted(ledger.items())}
         metrics |= {"lr": lr, "tokens/generated": generated(ledger), "labels": len(self.labels)}

@@ -2,7 +2,7 @@ import numpy as np
 from pydantic import PositiveInt
 
 from rlvrlab.core.parts import Context, Method, Part, Step, Table
-from rlvrlab.core.records import Batch, Problem, accuracy
+from rlvrlab.core.records import Batch, Problem, accuracy, ended, stand_for, verdicts
 from rlvrlab.core.seams import Grader, Precompute, Signal, Transform
 from rlvrlab.methods.selection.rollouts import Rollouts, graded_profile
 
@@ -29,11 +29,15 @@ class ReferenceTable(Precompute):
 
 class GainOverReference(Transform):
     def apply(self, batch: Batch, step: Step) -> Batch:
-        for group in step.sampled:
+        for group in ended(step.sampled):
             before = step.tables[ReferenceTable.name][group[0].problem.id]
-            step.meter.mean("over_reference/tokens", [len(rollout) - before["tokens"] for rollout in group])
-            if (now := accuracy(group)) is not None and before["accuracy"] is not None:
-                step.meter.mean("over_reference/accuracy", now - before["accuracy"])
+            step.meter.mean(
+                "over_reference/tokens", [len(rollout) - before["tokens"] for rollout in group], stand_for(group)
+            )
+            if before["accuracy"] is not None:
+                scorable = [rollout for rollout in group if rollout.reward is not None]
+                gains = [right - before["accuracy"] for right in verdicts(scorable)]
+                step.meter.mean("over_reference/accuracy", gains, stand_for(scorable))
         return batch
 
 
