@@ -35,7 +35,7 @@ class Overlong(Reward):
 
     def grade(self, batch: Batch, context: Context) -> list[Grade]:
         limit = context.sampling.max_new_tokens
-        room = [(limit - int(rollout.trainable.sum())) / (self.buffer * limit) for rollout in flatten(batch)]
+        room = [(limit - rollout.written) / (self.buffer * limit) for rollout in flatten(batch)]
         return [Grade(min(max(left, 0.0), 1.0) - 1.0) for left in room]
 
 
