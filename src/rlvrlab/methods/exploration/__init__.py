@@ -2,5 +2,13 @@
 
 METHODS = {
     "oc_grpo": "oc_grpo:OcGrpo",
+    "pair": "pair:Pair",
+    "tandem_rl": "tandem:Tandem",
 }
-MEASURES: dict[str, str] = {}
+MEASURES = {
+    "pair_designs": "pair_replay:PairDesigns",
+    "solo": "tandem_measures:Solo",
+    "handoff": "tandem_measures:Handoff",
+    "drift": "tandem_measures:Drift",
+    "legibility": "tandem_measures:Legibility",
+}
