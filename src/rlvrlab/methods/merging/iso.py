@@ -27,9 +27,10 @@ class Iso(Full):
         from torch.optim import AdamW
 
         inner: Any = muon if self.over == "muon" else partial(AdamW, fused=True)
-        matrices = [tensor for tensor in model.parameters() if tensor.ndim == 2]
+        trained = [tensor for tensor in model.parameters() if tensor.requires_grad]
+        matrices = [tensor for tensor in trained if tensor.ndim == 2]
         frames = FrameOptimizer(matrices, partial(inner, **settings | {"weight_decay": 0.0}))
-        rest = [tensor for tensor in model.parameters() if tensor.ndim != 2]
+        rest = [tensor for tensor in trained if tensor.ndim != 2]
         return Together(frames, AdamW(rest, fused=True, **settings)) if rest else frames
 
 
