@@ -52,7 +52,7 @@ def rows_through(layer):
 @pytest.mark.parametrize("kind", EVERY_KIND)
 def test_sampled_and_scored_logprobs_equal_plain_ones(tiny, kind):
     model, plain = serve(tiny(kind))["policy"], load_plain(tiny(kind))
-    assert isinstance(model.path, SharedPrefix if kind in SHARING else PlainRows)
+    assert isinstance(model.paths.for_text, SharedPrefix if kind in SHARING else PlainRows)
     rollouts = flatten(sample(model, size=12, temperature=1.3, max_new_tokens=12))
     assert len({len(rollout) for rollout in rollouts}) > 1
     for rollout, scores in zip(rollouts, model.score(rollouts, temperature=1.3), strict=True):
@@ -65,7 +65,7 @@ def test_sampled_and_scored_logprobs_equal_plain_ones(tiny, kind):
 @pytest.mark.parametrize("recompute", [False, True])
 def test_gradients_equal_plain_ones(tiny, kind, recompute):
     trainer, plain = trainer_for(tiny(kind), activation_checkpointing=recompute), load_plain(tiny(kind))
-    trainer.policy.path.chunk_rows = 5
+    trainer.policy.paths.for_text.chunk_rows = 5
     batch = with_advantages(sample(trainer.policy))
     rollouts = flatten(batch)
     loss = -sum(float(r.channels[ADVANTAGE][0]) * plain_logprobs(plain, r).sum() for r in rollouts)
@@ -126,7 +126,7 @@ def test_each_distinct_prefix_is_computed_once_and_finished_rows_retire(tiny):
 
 def test_logits_come_in_chunks(tiny):
     trainer = trainer_for(tiny())
-    trainer.policy.path.chunk_rows = 3
+    trainer.policy.paths.for_text.chunk_rows = 3
     logits = rows_through(trainer.model.get_output_embeddings())
     gradient(trainer, with_advantages(sample(trainer.policy)), [Clipped()])
     assert max(logits) == 3
@@ -179,7 +179,7 @@ def test_after_an_update_a_warm_engine_equals_a_fresh_one_and_not_the_old(tiny, 
 def test_on_a_gpu_bf16_is_chosen_and_stays_near_plain_float32(tiny, kind, parametrisation):
     trainer = trainer_for(tiny(kind), parametrisation, device="auto")
     assert (trainer.policy.device.type, trainer.policy.dtype) == ("cuda", torch.bfloat16)
-    assert isinstance(trainer.policy.path, SharedPrefix)
+    assert isinstance(trainer.policy.paths.for_text, SharedPrefix)
     batch, meter = with_advantages(sample(trainer.policy)), Meter()
     for rollout in flatten(batch):
         assert np.abs(rollout.logprobs - plain_logprobs(load_plain(tiny(kind)), rollout).detach().numpy()).mean() < 0.1

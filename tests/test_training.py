@@ -156,7 +156,7 @@ def test_tiny_steps_add_up_in_bf16_as_in_float32(tiny, lora_rank):
     moved = {}
     for dtype in ("float32", "bfloat16"):
         run = make_run(tiny(), lr=1e-6, lora_rank=lora_rank, runtime={"dtype": dtype}, minibatches=2, group_size=8)
-        assert type(run.trainer.policy.path).__name__ == "SharedPrefix"
+        assert type(run.trainer.policy.paths.for_text).__name__ == "SharedPrefix"
         before = weights(run)
         gaps = [run.advance()["sampler_gap"] for _ in range(4)]
         moved[dtype] = weights(run) - before

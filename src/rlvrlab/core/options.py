@@ -75,6 +75,7 @@ class Prompting(Options):
     chat: bool = True
     chat_template: str | None = None
     chat_options: dict[str, Any] = {}
+    image_options: dict[str, Any] = {}  # for the model's image processor
 
     @model_validator(mode="after")
     def _template_has_a_place_for_the_problem(self) -> Self:

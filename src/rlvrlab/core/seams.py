@@ -227,7 +227,8 @@ class Measure(Part):
 class Parametrisation(Part):
     """What trains, with which optimiser, and how it exports.
 
-    `model` is a transformers or PEFT model. The former has `origin`: the name and revision of its weights.
+    `model` is a transformers or PEFT model. The former has `origin`: the name and revision of its weights,
+    and `frozen`: the names of the modules that must not train, which are those of a vision encoder.
     """
 
     slot = "parametrisation"

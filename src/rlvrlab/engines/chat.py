@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
+from shutil import copyfile
 from typing import Any
 
 from jinja2 import TemplateError
@@ -14,6 +16,7 @@ from rlvrlab.core.records import Message, TokenIds
 from rlvrlab.core.service import Tool
 from rlvrlab.engines.source import Source
 from rlvrlab.engines.tool_format import ToolFormat
+from rlvrlab.engines.vision_inputs import ImageInputs, images_of, takes_images
 
 logging.disable_progress_bar()
 
@@ -21,7 +24,7 @@ logging.disable_progress_bar()
 class Chat:
     def __init__(self, source: Source, prompting: Prompting) -> None:
         self.name = source.weights.name
-        self.prompting = prompting
+        self.source, self.prompting = source, prompting
         try:
             self.tokenizer: Any = AutoTokenizer.from_pretrained(source.tokenizer_folder(), trust_remote_code=False)
             config = AutoConfig.from_pretrained(source.weights.folder(), trust_remote_code=False)
@@ -30,6 +33,10 @@ class Chat:
                 f"transformers cannot load model {self.name}: {first_line(error)}. "
                 "Name a causal language model that is saved with its tokenizer."
             ) from error
+        self.images: ImageInputs | None = None
+        if takes_images(source, config):
+            folder = source.processor_files()[0].parent
+            self.images = ImageInputs(self.name, folder, config, self.tokenizer, prompting.image_options)
         self.uses_template = prompting.chat and bool(prompting.chat_template or self.tokenizer.chat_template)
         length = getattr(config.get_text_config(), "max_position_embeddings", None)
         self.context_length: int | None = length if length and length > 0 else None
@@ -45,24 +52,44 @@ class Chat:
             # The template writes its own BOS, where the model has one.
             ids = self.encode_rendered(self.render(messages, tools), messages)
         else:
-            text = "\n\n".join(message["content"] for message in messages)
-            bos = self.tokenizer.bos_token
-            ids = self.tokenizer.encode(text, add_special_tokens=not (bos and text.startswith(bos)), verbose=False)
+            text, bos = "\n\n".join(self.plain_contents(messages)), self.tokenizer.bos_token
+            ids = self.encode_rendered(text, messages, add_special_tokens=not (bos and text.startswith(bos)))
             if len(ids) > 1 and ids[-1] == self.tokenizer.eos_token_id:
                 ids.pop()  # some tokenizers close every text, and a prompt must stay open
         if not ids:
             raise UserError(f"model {self.name} turns a prompt into no tokens. Check that its tokenizer is saved.")
         return tuple(ids)
 
-    def encode_rendered(self, text: str, messages: list[Message]) -> list[int]:
-        """`text` is what the template made of `messages`."""
-        return self.encode_text(text)
-
-    def encode_text(self, text: str) -> list[int]:
-        ids: list[int] = self.tokenizer.encode(text, add_special_tokens=False, verbose=False)
+    def encode_rendered(self, text: str, messages: list[Message], add_special_tokens: bool = False) -> list[int]:
+        """`text` is what `render` or `plain_contents` made of `messages`."""
+        if self.images:
+            return self.images.encode(text, images_of(messages), add_special_tokens)
+        if images_of(messages):
+            raise self.cannot_see()
+        ids: list[int] = self.tokenizer.encode(text, add_special_tokens=add_special_tokens, verbose=False)
         return ids
 
+    def encode_text(self, text: str) -> list[int]:
+        return self.encode_rendered(self.images.escape(text) if self.images else text, [])
+
+    def plain_contents(self, messages: list[Message]) -> list[str]:
+        """For a prompt without a chat template."""
+        own = self.images.for_template(messages, takes_parts=False, takes_strings=True) if self.images else messages
+        return [message["content"] for message in own]
+
+    def cannot_see(self) -> UserError:
+        return UserError(
+            f"a prompt has an image, and model {self.name} reads only text. Name a vision-language model that is saved "
+            "with its processor, such as HuggingFaceTB/SmolVLM-256M-Instruct; for the lab, set lab: {vision: true}."
+        )
+
+    def save(self, folder: Path) -> None:
+        self.tokenizer.save_pretrained(folder)
+        for file in self.source.processor_files() if self.images else ():
+            copyfile(file, folder / file.name)
+
     def decode(self, tokens: Sequence[int]) -> str:
+        tokens = [id for id in tokens if id >= 0] if self.images else tokens
         return str(self.tokenizer.decode(tokens, skip_special_tokens=True))
 
     def check_fits(self, prompt_tokens: int, new_tokens: int, what: str) -> None:
@@ -70,9 +97,26 @@ class Chat:
             raise UserError(
                 f"{what} has {prompt_tokens} tokens, and with {new_tokens} new tokens that is past the "
                 f"{self.context_length}-token context of {self.name}. Shorten or remove it, or lower max_new_tokens."
+                + (" Images take fewer tokens if prompt.image_options shrinks them." if self.images else "")
             )
 
     def render(self, messages: list[Message], tools: Sequence[Tool] = (), closed: bool = False) -> str:
+        if self.images:
+            messages = list(self.images.for_template(messages, *self._takes_parts_and_strings))
+        return self._apply_template(messages, tools, closed)
+
+    @cached_property
+    def _takes_parts_and_strings(self) -> tuple[bool, bool]:
+        def shows(content: Any) -> bool:
+            try:
+                text = self._apply_template([{"role": "user", "content": content}], (), False)
+            except UserError:
+                return False
+            return "CONTENT" in text and "'CONTENT'" not in text
+
+        return shows([{"type": "text", "text": "CONTENT"}]), shows("CONTENT")
+
+    def _apply_template(self, messages: list[Message], tools: Sequence[Tool], closed: bool) -> str:
         try:
             options: dict[str, Any] = {
                 "chat_template": self.prompting.chat_template,

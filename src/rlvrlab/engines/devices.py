@@ -20,3 +20,8 @@ def choose_dtype(runtime: Runtime, device: torch.device) -> torch.dtype:
         native_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         return torch.bfloat16 if native_bf16 else torch.float32
     return torch.bfloat16 if runtime.dtype == "bfloat16" else torch.float32
+
+
+def precision(device: torch.device, dtype: torch.dtype) -> torch.autocast:
+    """Products run in the compute type, though the weights that train are float32."""
+    return torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16)

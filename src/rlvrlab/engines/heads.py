@@ -14,8 +14,7 @@ from rlvrlab.core.service import LOGPROBS_ONLY, Example, Head
 from rlvrlab.engines.attention import attention_layers
 from rlvrlab.engines.chat import Chat
 from rlvrlab.engines.packing import micro_batches
-from rlvrlab.engines.plain_rows import PlainRows
-from rlvrlab.engines.shared_prefix import SharedPrefix
+from rlvrlab.engines.probe import ForwardPath, Paths
 
 Edit = Callable[[int, Tensor], Tensor]  # a layer's number and its heads' outputs, (tokens, heads, dim), to new ones
 
@@ -23,17 +22,17 @@ Edit = Callable[[int, Tensor], Tensor]  # a layer's number and its heads' output
 class TorchHeads:
     def __init__(
         self,
-        path: SharedPrefix | PlainRows,
+        paths: Paths,
         chat: Chat,
         micro_batch_tokens: int,
         inference: Callable[[], AbstractContextManager[None]],
         charge: Callable[[int], None],
     ) -> None:
-        self.path, self.chat, self.micro_batch_tokens = path, chat, micro_batch_tokens
+        self.paths, self.chat, self.micro_batch_tokens = paths, chat, micro_batch_tokens
         self.inference, self.charge = inference, charge
-        self.device: torch.device = path.net.device
-        self.projections = list(attention_layers(path.net).values())
-        self.shape = len(self.projections), getattr(path.net.config.get_text_config(), "num_attention_heads", 0)
+        self.device: torch.device = paths.net.device
+        self.projections = list(attention_layers(paths.net).values())
+        self.shape = len(self.projections), getattr(paths.net.config.get_text_config(), "num_attention_heads", 0)
         if not all(self.shape):
             raise self._unreadable()
 
@@ -46,9 +45,10 @@ class TorchHeads:
             seen[layer].append(outputs_NHD.float().norm(dim=-1))
             return outputs_NHD
 
+        path = self.paths.of(contexts)
         with self.inference(), self._editing(note):
             for indices in micro_batches(contexts, contexts, self.micro_batch_tokens):
-                places = self.path.visit([contexts[index] for index in indices])
+                places = path.visit([contexts[index] for index in indices])
                 norms_NLH = torch.stack([torch.cat(calls) for calls in seen], dim=1).cpu().numpy()
                 norms_RLH[indices] = [norms_NLH[tokens].mean(0) for tokens in places]
                 for calls in seen:
@@ -60,14 +60,16 @@ class TorchHeads:
         gates_LH = torch.ones(self.shape, device=self.device)
         for head in without:
             gates_LH[head] = 0
+        path = self.paths.of([context + response for context, response in examples])
         with self.inference(), self._editing(partial(_gated, gates_LH)):
-            return sum(map(float, self._loss_shares(examples)))
+            return sum(map(float, self._loss_shares(path, examples)))
 
     def attribution(self, examples: Sequence[Example]) -> np.ndarray:
         gates_LH = torch.ones(self.shape, device=self.device, requires_grad=True)
         rise_LH = torch.zeros_like(gates_LH)
+        path = self.paths.of([context + response for context, response in examples])
         with self.inference(), torch.enable_grad(), self._editing(partial(_gated, gates_LH)):
-            for share in self._loss_shares(examples):
+            for share in self._loss_shares(path, examples):
                 rise_LH -= torch.autograd.grad(share, gates_LH)[0]  # zeroing moves a gate by -1
         return rise_LH.cpu().numpy()
 
@@ -76,13 +78,13 @@ class TorchHeads:
         self.chat.check_fits(len(context), len(response), "a prompt")
         with self.inference():
             weights = torch.as_tensor(weights_TK, dtype=torch.float32, device=self.device)
-            sums = self.path.attention(context + response, weights)
+            sums = self.paths.of([context + response]).attention(context + response, weights)
         if len(sums) != len(self.projections):
             raise self._unreadable()
         self.charge(len(response))
         return torch.stack(sums).cpu().numpy()
 
-    def _loss_shares(self, examples: Sequence[Example]) -> Iterator[Tensor]:
+    def _loss_shares(self, path: ForwardPath, examples: Sequence[Example]) -> Iterator[Tensor]:
         """Each micro-batch's part of the mean loss."""
         for context, response in examples:
             self.chat.check_fits(len(context), len(response), "an example's prompt")
@@ -90,7 +92,7 @@ class TorchHeads:
         for indices in micro_batches(sequences, sequences, self.micro_batch_tokens):
             rows = [examples[index] for index in indices]
             lengths = [len(response) for _, response in rows]
-            logprobs_T = self.path.score(rows, 1.0, LOGPROBS_ONLY)["logprobs"]
+            logprobs_T = path.score(rows, 1.0, LOGPROBS_ONLY)["logprobs"]
             self.charge(sum(lengths))
             yield -torch.stack([row.double().mean() for row in logprobs_T.split(lengths)]).sum() / len(examples)
 
@@ -107,7 +109,7 @@ class TorchHeads:
 
     def _unreadable(self) -> UserError:
         return UserError(
-            f"a method reads attention heads, and {self.chat.name} ({type(self.path.net).__name__}) has none that "
+            f"a method reads attention heads, and {self.chat.name} ({type(self.paths.net).__name__}) has none that "
             "can be read. Choose a transformer, or a method that needs no heads, such as difficulty."
         )
 

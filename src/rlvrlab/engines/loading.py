@@ -6,10 +6,12 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 from torch.utils.checkpoint import checkpoint
-from transformers import AutoModelForCausalLM, GradientCheckpointingLayer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, GradientCheckpointingLayer
 
 from rlvrlab.core.errors import UserError, first_line
 from rlvrlab.engines.source import Source
+from rlvrlab.engines.vision import language_half
+from rlvrlab.engines.vision_inputs import takes_images
 
 MICRO_BATCH_TOKENS = {"cpu": 1024, "cuda": 4096}
 SMALL_MODEL = 5_000_000  # parameters
@@ -17,18 +19,21 @@ CPU_CACHE_BYTES = 2**30
 GPU_CACHE_SHARE = 0.25
 
 
-def load(source: Source, device: torch.device, dtype: torch.dtype) -> Any:
+def load(source: Source, device: torch.device, dtype: torch.dtype, train_vision: bool = False) -> Any:
     """A transformers model, or a PEFT model if the source has an adapter. Nothing in it trains yet."""
     try:
-        model: Any = AutoModelForCausalLM.from_pretrained(
-            source.weights.folder(), dtype=dtype, device_map=device, trust_remote_code=False
-        )
+        folder = source.weights.folder()
+        sees = takes_images(source, AutoConfig.from_pretrained(folder, trust_remote_code=False))
+        kind = AutoModelForImageTextToText if sees else AutoModelForCausalLM
+        model: Any = kind.from_pretrained(folder, dtype=dtype, device_map=device, trust_remote_code=False)
     except (OSError, ValueError, SafetensorError) as error:
         raise UserError(
             f"transformers cannot load {source.weights.name} as a causal language model: {first_line(error)}. "
             "Check its files, or name another model."
         ) from error
     model.origin = source.weights.name, source.weights.revision
+    may_train = set((language_half(model) if sees and not train_vision else model).modules())
+    model.frozen = {name for name, module in model.named_modules() if module not in may_train}
     if source.adapter:
         from peft import PeftModel
 

@@ -13,6 +13,7 @@ from rlvrlab.core.options import Sampling
 from rlvrlab.core.service import FREE, Example, Steering, Want
 
 CHUNK_ELEMENTS = {"cpu": 2**23, "cuda": 2**27}  # logits held at one time
+IMPOSSIBLE = -1e9  # the logit of a token that is never sampled. Finite, so that no product with it is NaN
 Ids = dict[str, np.ndarray]  # tokens to score at each position, by the name of the result
 
 
@@ -113,7 +114,9 @@ def token_scores(
     if want.entropy:
         scores["entropy"] = entropy(logprobs_RV, logprobs_RV.exp())[row_T]
     if want.certainty:
-        scores["certainty"] = (-logprobs_RV.mean(-1) - math.log(logprobs_RV.shape[1]))[row_T]
+        is_possible_V = logits_RV[0] > IMPOSSIBLE / 2
+        possible_RV = logprobs_RV if is_possible_V.all() else logprobs_RV[:, is_possible_V]
+        scores["certainty"] = (-possible_RV.mean(-1) - math.log(possible_RV.shape[1]))[row_T]
     if want.top_k:
         top = logprobs_RV.topk(min(want.top_k, logprobs_RV.shape[1]))
         scores |= {"top_logprobs": top.values[row_T], "top_ids": top.indices[row_T]}
@@ -121,7 +124,8 @@ def token_scores(
 
 
 def wanted_ids(rows: Sequence[Example], others: Ids | None) -> Ids:
-    return {"logprobs": np.concatenate([response for _, response in rows]), **(others or {})}
+    """The tokens of an image in an observation carry no loss, and are scored as token 0."""
+    return {"logprobs": np.concatenate([response for _, response in rows]).clip(min=0), **(others or {})}
 
 
 def layer_output(hidden_states: Sequence[Tensor], layer: int) -> Tensor:

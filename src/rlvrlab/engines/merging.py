@@ -22,7 +22,7 @@ from rlvrlab.engines.source import Location, Source
 from rlvrlab.engines.weights import Weights
 
 SHARD_BYTES = 2**28
-TOKENIZER_FILES = "*token*", "vocab*", "merges.txt", "*.model", "chat_template*", "*processor_config.json"
+TOKENIZER_FILES = "*token*", "vocab*", "merges.txt", "*.model", "chat_template*"
 
 
 def merge(
@@ -111,11 +111,17 @@ def _shards(shapes: Mapping[str, list[int]]) -> list[list[str]]:
     return shards
 
 
+def _in_float32(config: dict[str, Any]) -> dict[str, Any]:
+    """The halves of a vision-language model have number types of their own."""
+    halves = {key: _in_float32(config[key]) for key in ("text_config", "vision_config") if config.get(key)}
+    return {key: value for key, value in config.items() if key != "torch_dtype"} | halves | {"dtype": "float32"}
+
+
 def _copy_settings(base: Weights, first: Source, out: Path) -> None:
     """The tokenizer and stop tokens are the first expert's, since a base may have no chat template."""
-    config = {key: value for key, value in base.config.items() if key != "torch_dtype"}
-    (out / "config.json").write_text(json.dumps(config | {"dtype": "float32"}, indent=2))
+    (out / "config.json").write_text(json.dumps(_in_float32(base.config), indent=2))
     files = [first.weights.folder() / "generation_config.json"]
+    files += first.processor_files() or base.source.processor_files()
     for folder in (first.tokenizer_folder(), base.source.tokenizer_folder()):
         if found := [file for pattern in TOKENIZER_FILES for file in folder.glob(pattern)]:
             files += found

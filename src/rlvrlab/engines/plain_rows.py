@@ -1,7 +1,8 @@
 """The general forward path: the model's own `forward` and `generate`, on rows without padding."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from inspect import signature
 from typing import Any
 
@@ -16,43 +17,54 @@ from rlvrlab.core.service import Example, Want
 from rlvrlab.engines.attention import attention_layers
 from rlvrlab.engines.logits import Draft, Ids, concatenate, extend, layer_output, token_scores, wanted_ids
 from rlvrlab.engines.memory import Memory
+from rlvrlab.engines.vision import Vision
 
 
 class PlainRows:
-    def __init__(self, net: Any, sample_batch_tokens: int) -> None:
-        self.net = net
+    def __init__(self, net: Any, sample_batch_tokens: int, vision: Vision | None = None) -> None:
+        self.net, self.vision = net, vision
         self.sample_batch_tokens = sample_batch_tokens
+
+    def _inputs(self, sequences: Sequence[TokenIds]) -> Callable[[Sequence[TokenIds]], dict[str, Any]]:
+        """Gives the model's inputs for any of the sequences that have one length. Each image is encoded once."""
+        if self.vision:
+            return partial(self.vision.own_inputs, encodings=self.vision.encode(sequences))
+        return lambda rows: {"input_ids": torch.tensor(rows, device=self.net.device)}
+
+    def _allowed(self, logits: Tensor) -> Tensor:
+        return self.vision.without_placeholders(logits) if self.vision else logits
 
     def score(
         self, rows: Sequence[Example], temperature: float, want: Want, at: Ids | None = None
     ) -> dict[str, Tensor]:
         wanted = {name: torch.as_tensor(ids, device=self.net.device) for name, ids in wanted_ids(rows, at).items()}
         pieces, start = [], 0
+        inputs = self._inputs([context + response[:-1] for context, response in rows])
         for context, response in rows:
-            ids, count = torch.tensor([context + response[:-1]], device=self.net.device), len(response)
+            row, count = inputs([context + response[:-1]]), len(response)
             only_response = (
                 {"logits_to_keep": count} if "logits_to_keep" in signature(self.net.forward).parameters else {}
             )
-            output = self.net(input_ids=ids, use_cache=False, output_hidden_states=bool(want.hidden), **only_response)
-            each = torch.arange(count, device=ids.device)
+            output = self.net(**row, use_cache=False, output_hidden_states=bool(want.hidden), **only_response)
+            each = torch.arange(count, device=self.net.device)
             own = {name: values[start : start + count] for name, values in wanted.items()}
-            pieces.append(token_scores(output.logits[0, -count:], each, own, temperature, want))
+            pieces.append(token_scores(self._allowed(output.logits[0, -count:]), each, own, temperature, want))
             for layer in want.hidden:
                 pieces[-1][f"hidden/{layer}"] = layer_output(output.hidden_states, layer)[0, -count:].float()
             start += count
         return concatenate(pieces)
 
     def last_states(self, sequences: Sequence[TokenIds]) -> Tensor:
-        states = []
+        states, inputs = [], self._inputs(sequences)
         for sequence in sequences:
-            ids = torch.tensor([sequence], device=self.net.device)
-            output = self.net.base_model(input_ids=ids, use_cache=False, output_hidden_states=True)
+            output = self.net.base_model(**inputs([sequence]), use_cache=False, output_hidden_states=True)
             states.append(torch.stack([layer[0, -1] for layer in output.hidden_states[1:]]))
         return torch.stack(states)
 
     def visit(self, sequences: Sequence[TokenIds]) -> list[np.ndarray]:
+        inputs = self._inputs(sequences)
         for sequence in sequences:
-            self.net.base_model(input_ids=torch.tensor([sequence], device=self.net.device), use_cache=False)
+            self.net.base_model(**inputs([sequence]), use_cache=False)
         ends = np.cumsum(list(map(len, sequences)))
         return np.split(np.arange(ends[-1]), ends[:-1])
 
@@ -66,8 +78,9 @@ class PlainRows:
                     sums.append((attention[0, :, len(sequence) - len(weights_TK) :] * weights_TK).sum(1))
 
         with ExitStack() as stack:
-            stack.callback(self.net.set_attn_implementation, self.net.config._attn_implementation)
-            self.net.set_attn_implementation("eager")
+            language_model = self.net.get_decoder() if self.vision else self.net
+            stack.callback(language_model.set_attn_implementation, language_model.config._attn_implementation)
+            language_model.set_attn_implementation("eager")
             for layer in attention_layers(self.net):
                 stack.enter_context(layer.register_forward_hook(reduce))
             self.visit([sequence])
@@ -93,11 +106,12 @@ class PlainRows:
                 size = max(1, self.sample_batch_tokens // (length + sampling.max_new_tokens))
                 for start in range(0, len(indices), size):
                     wave = indices[start : start + size]
-                    ids = torch.tensor([contexts[index] for index in wave], device=self.net.device)
-                    chooser = _Chooser([drafts[index] for index in wave], sampling, stop_ids)
+                    rows = [contexts[index] for index in wave]
+                    inputs = self._inputs(rows)(rows)
+                    chooser = _Chooser([drafts[index] for index in wave], sampling, stop_ids, self._allowed)
                     self.net.generate(
-                        input_ids=ids,
-                        attention_mask=torch.ones_like(ids),
+                        **inputs,
+                        attention_mask=torch.ones_like(inputs["input_ids"]),
                         logits_processor=LogitsProcessorList([chooser]),
                         stopping_criteria=StoppingCriteriaList([chooser.is_done]),
                     )
@@ -108,8 +122,10 @@ class PlainRows:
 class _Chooser(LogitsProcessor):
     """Samples our way, then leaves greedy `generate` no other token to pick."""
 
-    def __init__(self, drafts: list[Draft], sampling: Sampling, stop_ids: frozenset[int]) -> None:
-        self.drafts, self.sampling, self.stop_ids = drafts, sampling, stop_ids
+    def __init__(
+        self, drafts: list[Draft], sampling: Sampling, stop_ids: frozenset[int], allowed: Callable[[Tensor], Tensor]
+    ) -> None:
+        self.drafts, self.sampling, self.stop_ids, self.allowed = drafts, sampling, stop_ids, allowed
 
     def is_done(self, input_ids: Tensor, scores: Any, **_: Any) -> Tensor:
         return input_ids.new_tensor([draft.is_done(self.stop_ids) for draft in self.drafts]).bool()
@@ -117,6 +133,6 @@ class _Chooser(LogitsProcessor):
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Any:
         live = [row for row, draft in enumerate(self.drafts) if not draft.is_done(self.stop_ids)]
         if live:
-            extend([[self.drafts[row]] for row in live], scores[live], self.sampling)
+            extend([[self.drafts[row]] for row in live], self.allowed(scores[live]), self.sampling)
         chosen = input_ids.new_tensor([[draft.tokens[-1]] for draft in self.drafts])
         return torch.full_like(scores, -torch.inf).scatter_(1, chosen, 0.0)

@@ -46,10 +46,12 @@ class Service:
             self._models[role] = model
         return self._models[role]
 
-    def trainer(self, parametrisation: Parametrisation, seed: int, **optimizer: Any) -> Trainer:
+    def trainer(
+        self, parametrisation: Parametrisation, seed: int, train_vision: bool = False, **optimizer: Any
+    ) -> Trainer:
         """Loads the policy for training."""
         dtype = torch.float32 if parametrisation.trains_base_weights else self.dtype
-        model = loading.load(resolve(self.folders["policy"]), self.device, dtype)
+        model = loading.load(resolve(self.folders["policy"]), self.device, dtype, train_vision)
         torch.manual_seed(seed_of("initial weights", seed))
         model = parametrisation.attach(model)
         policy = self._models["policy"] = self._serve("policy", model)
@@ -71,4 +73,9 @@ class Service:
         # Threads gain little on a small model, and lose much when the machine is busy.
         torch.set_num_threads(1 if self._parameters < loading.SMALL_MODEL else THREADS)
         prompting = self.prompting if role in ("policy", "reference") else Prompting()
-        return TorchModel(role, model, Chat(resolve(self.folders[role]), prompting), self.runtime, self.ledger)
+        chat = Chat(resolve(self.folders[role]), prompting)
+        if chat.images and prompting is not self.prompting:
+            policys = self["policy"].chat.images
+            if policys and type(policys.config) is type(chat.images.config):  # so that it can read the policy's tokens
+                chat.images.options = policys.options
+        return TorchModel(role, model, chat, self.runtime, self.ledger)

@@ -25,6 +25,7 @@ from rlvrlab.engines.logits import (
 )
 from rlvrlab.engines.memory import Memory
 from rlvrlab.engines.packing import PrefixTree
+from rlvrlab.engines.vision import Vision
 
 
 @dataclass
@@ -37,28 +38,41 @@ class Prefix:
 
 
 class SharedPrefix:
-    def __init__(self, net: Any, sample_batch_tokens: int) -> None:
-        self.net = net
+    def __init__(self, net: Any, sample_batch_tokens: int, vision: Vision | None = None) -> None:
+        self.net, self.vision = net, vision
         self.device: torch.device = net.device
         self.sample_batch_tokens = sample_batch_tokens
         vocabulary = net.get_input_embeddings().weight.shape[0]
         self.chunk_rows = max(1, CHUNK_ELEMENTS[self.device.type] // vocabulary)
 
-    def hidden_states(self, tokens: Any, positions: Any, layout: Layout) -> Tensor:
-        hidden_ND: Tensor = self._forward(tokens, positions, layout).last_hidden_state[0]
+    def hidden_states(self, tokens: Any, positions: Any, layout: Layout, whole: Sequence[TokenIds] = ()) -> Tensor:
+        hidden_ND: Tensor = self._forward(tokens, positions, layout, whole).last_hidden_state[0]
         return hidden_ND
 
-    def _forward(self, tokens: Any, positions: Any, layout: Layout, **options: Any) -> Any:
+    def _forward(self, tokens: Any, positions: Any, layout: Layout, whole: Sequence[TokenIds], **options: Any) -> Any:
+        """`whole` are the sequences that the tokens come from, for their images."""
         ids, places = (torch.as_tensor(row, device=self.device)[None] for row in (tokens, positions))
-        return self.net.base_model(input_ids=ids, position_ids=places, use_cache=False, layout=layout, **options)
+        options |= {"position_ids": places, "use_cache": False, "layout": layout}
+        if self.vision is None:
+            return self.net.base_model(input_ids=ids, **options)
+        if whole and tokens.min() < 0:
+            return self.net.get_decoder()(inputs_embeds=self.vision.embed(tokens, self.vision.encode(whole)), **options)
+        return self.net.get_decoder()(input_ids=ids, **options)
+
+    def _logits(self, hidden_RD: Tensor) -> Tensor:
+        logits_RV: Tensor = self.net.get_output_embeddings()(hidden_RD)
+        return self.vision.without_placeholders(logits_RV) if self.vision else logits_RV
 
     def score(
         self, rows: Sequence[Example], temperature: float, want: Want, at: Ids | None = None
     ) -> dict[str, Tensor]:
         """Scores each (context, response) row's response tokens, laid end to end."""
-        tree = PrefixTree.of([context + response[:-1] for context, response in rows])
+        sequences = [context + response[:-1] for context, response in rows]
+        tree = PrefixTree.of(sequences)
         every_layer = bool(want.hidden - {-1})
-        output = self._forward(tree.tokens, tree.positions, Tree(tree, self.device), output_hidden_states=every_layer)
+        output = self._forward(
+            tree.tokens, tree.positions, Tree(tree, self.device), sequences, output_hidden_states=every_layer
+        )
         predictors_T = np.concatenate([path[len(row[0]) - 1 :] for path, row in zip(tree.paths, rows, strict=True)])
         nodes_U, row_T = np.unique(predictors_T, return_inverse=True)
         ids = wanted_ids(rows, at)
@@ -68,7 +82,7 @@ class SharedPrefix:
                 self._tensor(row_T[places] % self.chunk_rows),
                 {k: self._tensor(v[places]) for k, v in ids.items()},
             )
-            return token_scores(self.net.get_output_embeddings()(hidden), row, own, temperature, want)
+            return token_scores(self._logits(hidden), row, own, temperature, want)
 
         pieces, taken = [], []
         for number, chunk in enumerate(output.last_hidden_state[0, self._tensor(nodes_U)].split(self.chunk_rows)):
@@ -87,21 +101,23 @@ class SharedPrefix:
 
     def last_states(self, sequences: Sequence[TokenIds]) -> Tensor:
         tree = PrefixTree.of(sequences)
-        output = self._forward(tree.tokens, tree.positions, Tree(tree, self.device), output_hidden_states=True)
+        output = self._forward(
+            tree.tokens, tree.positions, Tree(tree, self.device), sequences, output_hidden_states=True
+        )
         last_R = self._tensor(np.array([path[-1] for path in tree.paths]))
         return torch.stack([layer[0, last_R] for layer in output.hidden_states[1:]], dim=1)
 
     def visit(self, sequences: Sequence[TokenIds]) -> list[np.ndarray]:
         """Runs the layers, for their hooks. Returns where each sequence's tokens are among all that those saw."""
         tree = PrefixTree.of(sequences)
-        self._forward(tree.tokens, tree.positions, Tree(tree, self.device))
+        self._forward(tree.tokens, tree.positions, Tree(tree, self.device), sequences)
         return tree.paths
 
     def attention(self, sequence: TokenIds, weights_TK: Tensor) -> list[Tensor]:
         """Each layer's weighted sum of the attention that the last T tokens pay: (heads, K)."""
         tree = PrefixTree.of([sequence])
         layout = Watched(tree, weights_TK)
-        self._forward(tree.tokens, tree.positions, layout)
+        self._forward(tree.tokens, tree.positions, layout, [sequence])
         return layout.sums
 
     def sample(
@@ -140,13 +156,14 @@ class SharedPrefix:
     ) -> None:
         resume = memory and Resume(list(by_context), cache, memory, self.device)
         tree = resume.tree if resume else PrefixTree.of(list(by_context))
-        hidden_ND = self.hidden_states(tree.tokens, tree.positions, resume or Prefill(tree, cache, self.device))
+        layout = resume or Prefill(tree, cache, self.device)
+        hidden_ND = self.hidden_states(tree.tokens, tree.positions, layout, list(by_context))
         hidden_RD = hidden_ND[self._tensor(np.array([path[-1] for path in tree.paths]))]
         prefixes = [Prefix(context, drafts, len(context)) for context, drafts in by_context.items()]
         while True:
             for start in range(0, len(prefixes), self.chunk_rows):
                 rows = slice(start, start + self.chunk_rows)
-                logits_RV = self.net.get_output_embeddings()(hidden_RD[rows])
+                logits_RV = self._logits(hidden_RD[rows])
                 extend([prefix.drafts for prefix in prefixes[rows]], logits_RV, sampling)
             if resume and resume.rows:
                 _remember(prefixes, resume, stop_ids)

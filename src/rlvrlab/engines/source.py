@@ -55,6 +55,11 @@ class Source:
             return self.adapter.folder()
         return self.weights.folder()
 
+    def processor_files(self) -> list[Path]:
+        """The settings by which a vision-language model reads images."""
+        folders = self.tokenizer_folder(), self.weights.folder()
+        return next(filter(None, (sorted(folder.glob("*processor_config.json")) for folder in folders)), [])
+
 
 def resolve(folder: Path) -> Source:
     """What a stage's model folder holds: a pointer to a pinned model, an adapter, or whole weights."""

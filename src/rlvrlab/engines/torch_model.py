@@ -10,17 +10,19 @@ import torch
 
 from rlvrlab.core.errors import UserError
 from rlvrlab.core.options import Runtime, Sampling
-from rlvrlab.core.records import ENTROPY, STEERED, Message, Rollout, Stop, TokenIds, joined
+from rlvrlab.core.records import ENTROPY, STEERED, Message, Problem, Rollout, Stop, TokenIds, joined
 from rlvrlab.core.service import LOGPROBS_ONLY, Ledger, Request, Scores, Tool, Want
 from rlvrlab.engines import cpu_linear, loading
 from rlvrlab.engines.chat import Chat
-from rlvrlab.engines.devices import choose_dtype
+from rlvrlab.engines.devices import choose_dtype, precision
 from rlvrlab.engines.heads import TorchHeads
 from rlvrlab.engines.logits import Draft
 from rlvrlab.engines.memory import Memory
 from rlvrlab.engines.packing import micro_batches
-from rlvrlab.engines.probe import choose_path
+from rlvrlab.engines.probe import Paths
 from rlvrlab.engines.turns import ChatTurns
+from rlvrlab.engines.vision import Vision, language_half
+from rlvrlab.engines.vision_inputs import images_of, note
 
 
 class TorchModel:
@@ -42,20 +44,19 @@ class TorchModel:
             cpu_linear.speed_up(self.net)
         if runtime.activation_checkpointing:
             loading.recompute_activations(self.net)
-        with self.precision():
-            budget = runtime.sample_batch_tokens or loading.sample_batch_tokens(self.net, self.dtype)
-            self.path = choose_path(self.net, budget, self.dtype)
+        self.vision = Vision(self.net, chat.images) if chat.images else None
+        self.sample_batch_tokens = runtime.sample_batch_tokens or loading.sample_batch_tokens(self.net, self.dtype)
+        self.paths = Paths(self.net, self.sample_batch_tokens, self.dtype, self.vision)
 
     def precision(self) -> AbstractContextManager[Any]:
-        """Products run in the compute type, though the weights that train are float32."""
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
+        return precision(self.device, self.dtype)
 
     @property
     def heads(self) -> TorchHeads:
         def charge(tokens: int) -> None:
             self.ledger[f"{self.role}/scored"] += tokens
 
-        return TorchHeads(self.path, self.chat, self.micro_batch_tokens, self._inference, charge)
+        return TorchHeads(self.paths, self.chat, self.micro_batch_tokens, self._inference, charge)
 
     @property
     def context_length(self) -> int | None:
@@ -84,7 +85,7 @@ class TorchModel:
     @contextmanager
     def remembering(self) -> Iterator[None]:
         outer = self._memory
-        self._memory = outer or Memory(self.path.sample_batch_tokens)
+        self._memory = outer or Memory(self.sample_batch_tokens)
         try:
             yield
         finally:
@@ -92,8 +93,11 @@ class TorchModel:
 
     def generate(self, requests: Sequence[Request], sampling: Sampling) -> list[Rollout]:
         drafts = [self._draft(request, sampling.max_new_tokens) for request in requests]
-        with self._inference(), cpu_linear.folded(self.net, self._memory.weights if self._memory else {}):
-            self.path.sample([request.context for request in requests], drafts, sampling, self.stop_ids, self._memory)
+        contexts = [request.context for request in requests]
+        self._note_images([request.problem for request in requests], contexts)
+        path, decoding = self.paths.of(contexts), language_half(self.net) if self.vision else self.net
+        with self._inference(), cpu_linear.folded(decoding, self._memory.weights if self._memory else {}):
+            path.sample(contexts, drafts, sampling, self.stop_ids, self._memory)
         self.ledger[f"{self.role}/generated"] += sum(len(draft.tokens) for draft in drafts)
         return [self._rollout(request, draft) for request, draft in zip(requests, drafts, strict=True)]
 
@@ -125,18 +129,33 @@ class TorchModel:
         """One micro-batch's scores, end to end, with gradient if that is on."""
         rows = [(context, tuple(r.tokens.tolist())) for context, r in zip(contexts, rollouts, strict=True)]
         at = {f"at/{name}": joined(rollouts, name).astype(np.int64) for name in want.at}
+        self._note_images([rollout.problem for rollout in rollouts], contexts, rollouts)
+        path = self.paths.of([context + response[:-1] for context, response in rows] if self.vision else ())
         with self.precision():
-            return self.path.score(rows, temperature, want, at)
+            return path.score(rows, temperature, want, at)
 
     def last_states(self, rollouts: Sequence[Rollout]) -> np.ndarray:
         sequences = [(*rollout.context, *rollout.tokens.tolist()) for rollout in rollouts]
         states: dict[int, np.ndarray] = {}
+        self._note_images([rollout.problem for rollout in rollouts], sequences, rollouts)
+        path = self.paths.of(sequences)
         with self._inference():
             for indices in micro_batches(sequences, [r.context for r in rollouts], self.micro_batch_tokens):
-                states_RLD = self.path.last_states([sequences[index] for index in indices])
+                states_RLD = path.last_states([sequences[index] for index in indices])
                 states |= zip(indices, states_RLD.float().cpu().numpy(), strict=True)
         self.ledger[f"{self.role}/scored"] += sum(map(len, rollouts))
         return np.array([states[index] for index in range(len(rollouts))])
+
+    def _note_images(
+        self, problems: Sequence[Problem], contexts: Sequence[TokenIds], rollouts: Sequence[Rollout] = ()
+    ) -> None:
+        """A stored context comes without a call to `encode`, and another model's may not suit this one."""
+        observed = images_of(message for r in rollouts for exchange in r.exchanges for message in exchange.observation)
+        images = {*observed, *(image for problem in problems for image in problem.images)}
+        if self.vision:
+            note(images)
+        elif observed or (images and min(map(min, contexts)) < 0):
+            raise self.chat.cannot_see()
 
     @contextmanager
     def _inference(self) -> Iterator[None]:

@@ -112,7 +112,7 @@ class Trainer:
         """Writes a folder that plain transformers or PEFT loads."""
         folder.mkdir(parents=True, exist_ok=True)
         self.parametrisation.export(self.model, folder)
-        self.policy.chat.tokenizer.save_pretrained(folder)
+        self.policy.chat.save(folder)
 
 
 def _note_first_sight(rows: Rows) -> None:

@@ -16,6 +16,15 @@ HEAD = "lm_head.weight"
 EMBEDDING = re.compile(r"(^|\.)(embed_tokens|wte|word_embeddings|embed_in|embeddings)\.weight$")
 # Older checkpoints hold these. transformers makes them again on loading.
 OLD_BUFFER = re.compile(r"\.(inv_freq|masked_bias|position_ids|causal_mask|attn\.bias|attention\.bias)$")
+# Vision-language models run under other names than many of their checkpoints store.
+RENAMED = (
+    ("model.language_model.", "language_model.model."),
+    ("model.language_model.", "model."),
+    ("model.vision_tower.", "vision_tower.vision_model."),
+    ("vision_tower.", "vision_tower.vision_model."),
+    ("vision_tower.vision_model.", "vision_tower."),
+    ("lm_head.", "language_model.lm_head."),
+)
 SAMPLE_ROWS = 64
 
 
@@ -47,7 +56,8 @@ class Weights:
 
     def find(self, name: str) -> str | None:
         """Some checkpoints store names without the first piece, such as GPT-2's `transformer.`."""
-        spellings = name, name.partition(".")[2], f"model.{name}", f"transformer.{name}"
+        spellings = [name, name.partition(".")[2], f"model.{name}", f"transformer.{name}"]
+        spellings += [name.replace(running, stored, 1) for running, stored in RENAMED if name.startswith(running)]
         return next((spelling for spelling in spellings if spelling in self.files), None)
 
     def counterpart(self, name: str, other: "Weights") -> str | None:

@@ -31,6 +31,7 @@ class TrainOptions(Options):
     lora_rank: NonNegativeInt | None = 16  # 0 or null trains every weight
     lora_alpha: PositiveFloat | None = None  # twice the rank
     lora_targets: list[str] | None = None
+    vision_encoder: bool = False  # whether it trains too, with its connector
 
     validate_every: NonNegativeInt = 25
     validation_samples: PositiveInt = 2

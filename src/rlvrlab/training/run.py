@@ -48,7 +48,12 @@ class Run:
         self.recipe, self.options, self.service, self.seed = recipe, options, service, seed
         self.validation, self.task_rewards, self.tables = validation, task_rewards, tables or {}
         self.trainer = service.trainer(
-            recipe.one(Parametrisation), seed, lr=options.lr, betas=options.betas, weight_decay=options.weight_decay
+            recipe.one(Parametrisation),
+            seed,
+            options.vision_encoder,
+            lr=options.lr,
+            betas=options.betas,
+            weight_decay=options.weight_decay,
         )
         self.loop = Loop(recipe, pool, self.trainer, options)
         self.done = 0

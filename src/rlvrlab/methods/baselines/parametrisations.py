@@ -17,7 +17,9 @@ class Full(Parametrisation):
     def attach(self, model: Any) -> Any:
         if hasattr(model, "merge_and_unload"):
             model = model.merge_and_unload()
-        return model.requires_grad_(True)
+        for name, parameter in model.named_parameters():
+            parameter.requires_grad_(name.rpartition(".")[0] not in model.frozen)
+        return model
 
     def export(self, model: Any, folder: Path) -> None:
         model.save_pretrained(folder)
@@ -34,7 +36,7 @@ class Lora(Parametrisation):
         from peft import PeftModel, get_peft_model
 
         layers = _linear_layers(model.get_base_model() if isinstance(model, PeftModel) else model)
-        config = self._config(model, self.rank, self._chosen(layers))
+        config = self._config(model, self.rank, self._chosen([name for name in layers if name not in model.frozen]))
         try:
             if isinstance(model, PeftModel):
                 model.add_adapter(TRAINED, config)
