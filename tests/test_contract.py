@@ -38,7 +38,7 @@ def lab(tmp_path_factory):
         folder / "problems.jsonl",
         [
             {"prompt": f"sort {text}", "answer": gold, "demonstration": gold, "chosen": gold, "rejected": text}
-            | {"paraphrase": f"sort {text[::-1]}"}
+            | {"paraphrase": f"sort {text[::-1]}", "hint": gold[0]}
             for text, gold in rows
         ],
     )

@@ -16,7 +16,6 @@ WORDS = (THINK, END_THINK, ANSWER, HINT, *(f"{family} " for family in DIGITS))  
 # What the warm-up shows. The top tier is never shown.
 SHOWN_TIERS = {1: 6, 2: 5, 3: 4, 4: 2}  # weights
 HINTED_SHARE = 0.15
-SLIP_RATE = 0.06  # of a step, above the first tier and past any hint
 
 
 def problems(
@@ -39,7 +38,9 @@ def problems(
             yield row | {"steps": steps, "demonstration": _response(family, steps, scratchpad=True)}
 
 
-def demonstrations(families: Sequence[str] = tuple(DIGITS), scratchpad: float = 0.5) -> Iterator[tuple[str, str]]:
+def demonstrations(
+    families: Sequence[str] = tuple(DIGITS), scratchpad: float = 0.5, slip: float = 0.06
+) -> Iterator[tuple[str, str]]:
     """Endless (prompt, response) pairs from the training split: some hinted, and a share with a scratchpad."""
     _check(families, TIERS)
     rng = random.Random(seed_of("lab demonstrations"))
@@ -52,7 +53,7 @@ def demonstrations(families: Sequence[str] = tuple(DIGITS), scratchpad: float = 
         if hinted:
             prompt += HINT + " ".join(map(str, steps[:hinted]))
         for place in range(hinted, len(steps) if tier > 1 else 0):
-            if rng.random() < SLIP_RATE:
+            if rng.random() < slip:
                 _slip(rng, family, steps, place)
         yield prompt, _response(family, steps, scratchpad=bool(hinted) or rng.random() < scratchpad)
 

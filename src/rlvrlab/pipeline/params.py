@@ -89,6 +89,7 @@ class LabOptions(Options):
 class LabTasks(Options):
     families: list[str] = ["sum", "sort"]
     scratchpad: float = Field(0.5, ge=0, le=1)  # the share of demonstrations that have one
+    slip: float = Field(0.06, ge=0, le=1)  # the chance of a wrong step, above the first tier and past any hint
 
 
 class Warmup(Options):
