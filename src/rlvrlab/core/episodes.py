@@ -6,6 +6,7 @@ from contextlib import nullcontext
 import numpy as np
 
 from rlvrlab.core.environment import Interactive
+from rlvrlab.core.errors import UserError
 from rlvrlab.core.hashing import seed_of
 from rlvrlab.core.parts import Context
 from rlvrlab.core.records import Action, Author, Batch, Exchange, Message, Problem, Rollout, Stop, flatten
@@ -94,6 +95,9 @@ def _answer(rollouts: list[Rollout], actions: list[Action], context: Context, li
     environment = context.environment
     assert isinstance(environment, Interactive)
     observations = environment.step([rollout.episode for rollout in rollouts], actions, context)
+    if len(observations) != len(rollouts):
+        counts = f"{len(observations)} answers for {len(rollouts)} episodes"
+        raise UserError(f"{type(environment).__name__}.step returned {counts}. Return one each.")
     for rollout, action, observation in zip(rollouts, actions, observations, strict=True):
         start, rollout.text = len(rollout), action.text
         if observation and len(rollout.exchanges) + 1 >= environment.max_turns:

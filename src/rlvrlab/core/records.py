@@ -107,6 +107,7 @@ class Call:
     name: str
     arguments: dict[str, Any]
     fault: str = ""  # why it could not be read, in words for the model
+    id: str = field(default="", compare=False)  # where the model's format has one, which its result repeats
 
 
 @dataclass(frozen=True)

@@ -150,6 +150,7 @@ class Reward(Part):
     reads_answers: ClassVar[bool] = False  # it has `answer_in`
     label_is_answer: ClassVar[bool] = True  # if not, as with tests, a problem without an answer has a label
     shapes: ClassVar[bool] = False  # it adjusts other rewards, and alone makes nothing scorable
+    needs_episodes: ClassVar[bool] = False  # it gives the environment's own grade
     needs_answer: ClassVar[bool] = False  # it cannot score a problem that has no gold answer
 
     weight: float = 1.0

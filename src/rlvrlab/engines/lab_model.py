@@ -11,7 +11,11 @@ from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 END, UNKNOWN = "<|end|>", "<|unknown|>"
 ROLES = ["<|system|>", "<|user|>", "<|assistant|>", "<|tool|>"]
 CHAT_TEMPLATE = (
+    "{% if tools %}<|system|>{{ tools | map(attribute='function.name') | join(' ') }}{% endif %}"
     "{% for message in messages %}<|{{ message.role }}|>{{ message.content }}"
+    # A call is `@name key=value;`. In JSON, most of an episode's tokens would be punctuation.
+    "{% for call in message.tool_calls or [] %}@{{ call.function.name }}"
+    "{% for key, value in call.function.arguments.items() %} {{ key }}={{ value }};{% endfor %}{% endfor %}"
     "{% if message.role == 'assistant' %}<|end|>{% endif %}{% endfor %}"
     "{% if add_generation_prompt %}<|assistant|>{% endif %}"
 )

@@ -15,7 +15,9 @@ REWARDS = {
     "code": "rlvrlab.verifiers.code.reward:Code",
     "environment": "rlvrlab.verifiers.rewards:EpisodeGrade",
 }
-ENVIRONMENTS: dict[str, str] = {}
+ENVIRONMENTS = {
+    "tools": "rlvrlab.environments.tools:Tools",
+}
 MEASURES = {
     key: f"{family.__name__}.{home}" for family in (exploration, updates) for key, home in family.MEASURES.items()
 }

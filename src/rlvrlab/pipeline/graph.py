@@ -231,6 +231,11 @@ class Graph(StageSet):
         stored = [part for part in parts if isinstance(part, StoredResponses)]
         buys = any(isinstance(part, Buyer) for part in parts)
         rewards = [part for part in parts if isinstance(part, Reward) and not part.shapes]
+        if any(reward.needs_episodes for reward in rewards) and not model.asking["environment"].grades:
+            raise UserError(
+                f"params.yaml: the reward environment would grade {train.name if train else model.name}, whose "
+                "environment has no grade of its own. Set environment to one that has, or use another reward."
+            )
         self.checks.append(
             {
                 "model": model.tokenizer,

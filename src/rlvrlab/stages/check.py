@@ -50,7 +50,7 @@ def check_problems(case: dict[str, Any], problems: list[Problem], chat: Chat) ->
             f"no problem in {name} has an answer, and the reward needs one. "
             "Add an answer column, or a method such as label_budget or ttrl."
         )
-    for reason in filter(None, (build(spec).lacks(problems) for spec in case["parts"])):
+    for reason in filter(None, (part.lacks(problems) for part in (environment, *map(build, case["parts"])))):
         raise UserError(f"{name}: {reason}")
     explorers = [build(spec) for spec in case["stored"]]
     for problem in problems:

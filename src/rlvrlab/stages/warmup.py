@@ -7,6 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from rlvrlab.core.environment import Environment
 from rlvrlab.core.errors import UserError
 from rlvrlab.core.files import atomic_folder
 from rlvrlab.core.hashing import digest
@@ -41,7 +42,8 @@ def _warm_up(job: Job, destination: Path) -> None:
     from rlvrlab.training.run import Run
 
     options = TrainOptions.model_validate(job.options["train"])
-    pool = _demonstrations(job, options.steps * options.prompts_per_step)
+    recipe = Recipe([build(spec) for spec in job.options["parts"]])
+    pool = _demonstrations(job, options.steps * options.prompts_per_step, recipe.one(Environment))
     with scratch_folder(job) as scratch:
         start = job.input("model") if "model" in job.inputs else scratch / "random"
         if "model" not in job.inputs:
@@ -51,7 +53,7 @@ def _warm_up(job: Job, destination: Path) -> None:
             Runtime.model_validate(job.options["runtime"]),
         )
         run = Run(
-            Recipe([build(spec) for spec in job.options["parts"]]),
+            recipe,
             options,
             Service({"policy": start}, prompting, runtime),
             0,
@@ -62,12 +64,12 @@ def _warm_up(job: Job, destination: Path) -> None:
             run.export(scratch, out)
 
 
-def _demonstrations(job: Job, count: int) -> list[Problem]:
+def _demonstrations(job: Job, count: int, environment: Environment) -> list[Problem]:
     if (tasks := job.options["lab_tasks"]) is not None:
         pairs = islice(lab.demonstrations(**tasks), count)
         return [Problem(str(number), prompt, demonstration=response) for number, (prompt, response) in enumerate(pairs)]
     problems = read_problems(job.input("problems"))
-    if lacking := [problem for problem in problems if not problem.demonstration]:
+    if lacking := [problem for problem in problems if not environment.demonstrate(problem)]:
         raise UserError(
             f"{job.name}: {len(lacking)} problems have no demonstration, such as {lacking[0].text[:40]!r}. "
             "Add a demonstration column, or name other data under warmup.data."

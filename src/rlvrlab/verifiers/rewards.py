@@ -13,6 +13,7 @@ class EpisodeGrade(Reward):
     """The environment's own grade of each episode."""
 
     label_is_answer = False
+    needs_episodes = True
 
     @property
     def label(self) -> str:
