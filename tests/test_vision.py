@@ -278,7 +278,9 @@ def test_a_text_model_is_refused_and_a_vision_model_goes_through_the_stages(seei
     shutil.copytree(seeing(), here / "seeing")
     shutil.rmtree(here / "models/base")
     arms = {"first": {}, "second": {"init": "first"}, "other": {"methods": ["rloo"]}}
-    edit_params(here, model="seeing", arms=arms, merges={"both": {"method": "sar_merging", "arms": ["second", "other"]}})
+    edit_params(
+        here, model="seeing", arms=arms, merges={"both": {"method": "sar_merging", "arms": ["second", "other"]}}
+    )
     edit_params(here, train__group_size=16)
     preflight()
     run_stages()

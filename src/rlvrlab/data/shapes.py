@@ -15,6 +15,7 @@ COLOURS = {"red": (220, 30, 30), "green": (20, 160, 50), "blue": (30, 70, 230), 
 KINDS = "circle", "square", "triangle"
 ASKS = "colour", "kind", "both"  # what a question names
 PALETTE = [255, 255, 255, *(level for colour in COLOURS.values() for level in colour)]
+WORDS = ("count ", "rows ", *COLOURS, *(f"{kind}s" for kind in KINDS))  # a token each, for the lab's vision model
 ORDINALS = "first", "second", "third", "fourth", "fifth", "sixth"
 SMALLEST_CELL = 8  # pixels: in fewer, a circle looks like a square
 LARGEST_SIZE = 2048

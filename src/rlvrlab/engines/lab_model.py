@@ -1,4 +1,4 @@
-"""A tiny Llama with random weights, and a tokenizer of characters with a chat template."""
+"""A tiny Llama with random weights, and a tokenizer of characters with a chat template. It may have eyes."""
 
 import string
 from collections.abc import Sequence
@@ -6,7 +6,17 @@ from pathlib import Path
 
 import torch
 from tokenizers import Tokenizer, decoders, models
-from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+from transformers import (
+    Idefics3Config,
+    Idefics3ForConditionalGeneration,
+    Idefics3ImageProcessorPil,
+    Idefics3Processor,
+    LlamaConfig,
+    LlamaForCausalLM,
+    PreTrainedTokenizerFast,
+)
+
+from rlvrlab.core.images import IMAGE
 
 END, UNKNOWN = "<|end|>", "<|unknown|>"
 ROLES = ["<|system|>", "<|user|>", "<|assistant|>", "<|tool|>"]
@@ -20,9 +30,10 @@ CHAT_TEMPLATE = (
     "{% if add_generation_prompt %}<|assistant|>{% endif %}"
 )
 HEAD_SIZE = 16
+IMAGE_SIZE, PATCH_SIZE = 48, 16  # a token for each cell of the default grid of shapes
 
 
-def build(folder: Path, width: int, layers: int, words: Sequence[str]) -> None:
+def build(folder: Path, width: int, layers: int, words: Sequence[str], vision: bool = False) -> None:
     """Each of `words` is one token."""
     vocabulary = {token: id for id, token in enumerate([END, UNKNOWN, *ROLES, *string.printable])}
     backend = Tokenizer(models.BPE(vocabulary, [], unk_token=UNKNOWN))
@@ -36,7 +47,7 @@ def build(folder: Path, width: int, layers: int, words: Sequence[str]) -> None:
         extra_special_tokens=ROLES,
     )
     tokenizer.add_tokens(list(words))
-    tokenizer.save_pretrained(folder)
+    (_processor(tokenizer) if vision else tokenizer).save_pretrained(folder)
     config = LlamaConfig(
         vocab_size=len(tokenizer),
         hidden_size=width,
@@ -50,4 +61,25 @@ def build(folder: Path, width: int, layers: int, words: Sequence[str]) -> None:
         eos_token_id=tokenizer.eos_token_id,
     )
     torch.manual_seed(0)
-    LlamaForCausalLM(config).save_pretrained(folder)
+    (_with_encoder(config, tokenizer) if vision else LlamaForCausalLM(config)).save_pretrained(folder)
+
+
+def _processor(tokenizer: PreTrainedTokenizerFast) -> Idefics3Processor:
+    """Adds its tokens to the tokenizer."""
+    side = {"longest_edge": IMAGE_SIZE}
+    pixels = Idefics3ImageProcessorPil(do_image_splitting=False, do_resize=False, max_image_size=side)
+    processor = Idefics3Processor(pixels, tokenizer, (IMAGE_SIZE // PATCH_SIZE) ** 2, CHAT_TEMPLATE)
+    tokenizer.add_tokens([processor.global_image_tag], special_tokens=True)
+    return processor
+
+
+def _with_encoder(text: LlamaConfig, tokenizer: PreTrainedTokenizerFast) -> Idefics3ForConditionalGeneration:
+    encoder = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = Idefics3Config(
+        text_config=text,
+        vision_config=encoder | {"image_size": IMAGE_SIZE, "patch_size": PATCH_SIZE},
+        scale_factor=1,
+        image_token_id=tokenizer.convert_tokens_to_ids(IMAGE),
+        pad_token_id=None,
+    )
+    return Idefics3ForConditionalGeneration(config)

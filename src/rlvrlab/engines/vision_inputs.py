@@ -181,7 +181,7 @@ class ImageInputs:
             ) from error
 
     def _expansion(self, image: Image) -> str:
-        """What the processor writes for the image. Only its size matters, so most images need not be decoded."""
+        """What the processor writes for the image. Only its size matters, so most images need not be processed."""
         header = image.header()
         size = header.size, header.getexif().get(ORIENTATION)
         if size not in self._expansions:

@@ -79,7 +79,7 @@ class Graph(StageSet):
     def start(self, arm: Arm) -> Model:
         def made_from(of: Arm) -> dict[str, Any]:
             warmed = of.warmup and {"options": of.warmup, "runtime": of.runtime} | of.asking
-            holds_out = of.warmup and of.warmup.data.generator != LAB  # the lab's draws from its training split
+            holds_out = of.warmup and not of.warmup.is_drawn
             return {"model": of.model, "warmup": warmed, "eval": of.data.eval if holds_out else None}
 
         label = variant("base", made_from(arm), made_from(self.top))
@@ -94,7 +94,7 @@ class Graph(StageSet):
         )
         source = arm.warmup.data
         inputs: dict[str, str] = {}
-        if source.generator != LAB:
+        if not arm.warmup.is_drawn:
             data = arm.data.model_copy(update={"train": source})
             inputs["problems"] = (
                 f"{self.training_data(replace(arm, data=data, rewards=self.top.rewards))}/problems.parquet"
@@ -115,6 +115,7 @@ class Graph(StageSet):
             inputs,
             lab=self.params.lab if arm.model == LAB else None,
             lab_tasks=_lab_tasks(source) if source.generator == LAB else None,
+            lab_shapes=source.options if arm.warmup.is_drawn and source.generator != LAB else None,
             train=arm.warmup.train,
             prompt=arm.prompt,
             runtime=arm.runtime,
@@ -167,12 +168,7 @@ class Graph(StageSet):
         return self._models[name, seed]
 
     def _train(self, arm: Arm, seed: int) -> Model:
-        if (
-            arm.recipe.all(Buyer)
-            and arm.warmup
-            and arm.warmup.data == arm.data.train
-            and arm.data.train.generator != LAB
-        ):
+        if arm.recipe.all(Buyer) and arm.warmup and arm.warmup.data == arm.data.train and not arm.warmup.is_drawn:
             raise UserError(
                 f"params.yaml: arms.{arm.name} withholds labels, but the warm-up would train on those problems' "
                 "worked answers. Name other data under warmup.data."

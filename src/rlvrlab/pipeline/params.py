@@ -22,7 +22,7 @@ from rlvrlab.training.options import NO_STEP_LIMIT, TrainOptions
 
 PARAMS = Path("params.yaml")
 LAB = "lab"  # the name of the tiny model, and of its tasks' generator
-WARMUP = {"kl_every": 0, "validate_every": 0, "checkpoint_every": 50}
+WARMUP: dict[str, Any] = {"kl_every": 0, "validate_every": 0, "checkpoint_every": 50}
 LAB_WARMUP = WARMUP | {
     "steps": 2000,
     "prompts_per_step": 64,
@@ -33,6 +33,8 @@ LAB_WARMUP = WARMUP | {
     "lora_rank": 0,
     "checkpoint_every": 250,
 }
+SHAPES = "shapes"  # the generator of the lab's pictures
+SHAPES_WARMUP = LAB_WARMUP | {"steps": 900, "prompts_per_step": 32, "lr": 3e-3}
 OVERRIDES = "RLVRLAB_OVERRIDES"  # an environment variable: JSON, from dotted keys to values
 
 
@@ -84,6 +86,7 @@ class MergeEntry(Options):
 class LabOptions(Options):
     width: int = Field(64, ge=16, multiple_of=16)
     layers: PositiveInt = 3
+    vision: bool = False
 
 
 class LabTasks(Options):
@@ -95,6 +98,7 @@ class LabTasks(Options):
 class Warmup(Options):
     data: DataSource
     train: TrainOptions
+    is_drawn: bool  # afresh from a generator's training split, and not read from a prepared table
 
 
 class Params(Options):
@@ -196,12 +200,16 @@ class Params(Options):
         layers = [given for given in (self.warmup if model == self.model else None, entry.warmup) if given is not None]
         if not layers and model != LAB:
             return None
-        options = dict(LAB_WARMUP if model == LAB else WARMUP)
+        options: dict[str, Any] = {}
         for layer in layers:
             options |= layer
         where = f"{where}.warmup" if entry.warmup else "warmup"
         data = parse(DataSource, options.pop("data", self.data.train), f"{where}.data")
-        return Warmup(data=data, train=parse(TrainOptions, options, where))
+        on_shapes, defaults = model == LAB and data.generator == SHAPES, WARMUP
+        if model == LAB:  # its encoder starts at random too
+            defaults = (SHAPES_WARMUP if on_shapes else LAB_WARMUP) | {"vision_encoder": self.lab.vision}
+        train = parse(TrainOptions, defaults | options, where)
+        return Warmup(data=data, train=train, is_drawn=on_shapes or data.generator == LAB)
 
 
 @dataclass(frozen=True)

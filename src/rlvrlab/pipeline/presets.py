@@ -14,6 +14,7 @@ SMOKE_STEPS = 3
 SMOKE_PROBLEMS = {"train": 24, "eval": 8, "audit": 12}
 SMOKE_WARMUP = {
     "lab": {"steps": 120, "warmup_steps": 10},
+    "vision": {"steps": 60, "warmup_steps": 5, "prompts_per_step": 8},
     "other": {"steps": 3},
 }  # the lab's model must solve something
 
@@ -54,8 +55,9 @@ def _shrunk(params: Any) -> Any:
             for key in ("max_generated_tokens", "keep_steps"):
                 train.pop(key, None)
         if "warmup" in level or level.get("model") == "lab":
+            lab = "vision" if params.get("lab", {}).get("vision") else "lab"
             level.setdefault("warmup", {}).update(
-                SMOKE_WARMUP["lab" if level.get("model", params["model"]) == "lab" else "other"]
+                SMOKE_WARMUP[lab if level.get("model", params["model"]) == "lab" else "other"]
             )
         data = level.get("data", {})
         if "train" in data:

@@ -14,7 +14,6 @@ from rlvrlab.core.options import Prompting
 from rlvrlab.core.records import Problem
 from rlvrlab.core.registry import build
 from rlvrlab.core.seams import StoredResponses
-from rlvrlab.data import lab
 from rlvrlab.data.image_store import ImageStore
 from rlvrlab.engines.source import ADAPTER_CONFIG, Location, Source, base_of, small_files
 from rlvrlab.evaluation.options import EvaluateOptions
@@ -22,6 +21,7 @@ from rlvrlab.pipeline import plan
 from rlvrlab.pipeline.job import Job
 from rlvrlab.pipeline.params import LAB
 from rlvrlab.stages.prepare import prepare_in_memory
+from rlvrlab.stages.warmup import build_lab_model
 
 PROMPTS_FOR_THE_MEAN = 1000
 
@@ -131,10 +131,8 @@ class _Rehearsal:
 
     def _source(self, start: Job) -> Source:
         if "model" not in start.options:
-            from rlvrlab.engines import lab_model
-
             if not (folder := self.scratch / start.name).exists():
-                lab_model.build(folder, words=lab.WORDS, **start.options["lab"])
+                build_lab_model(folder, start.options["lab"])
         else:
             folder = self.small_files(start.options["model"])
         if not (folder / ADAPTER_CONFIG).exists():

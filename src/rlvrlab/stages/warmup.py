@@ -4,6 +4,7 @@ import os
 import shutil
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
@@ -15,11 +16,16 @@ from rlvrlab.core.options import Prompting, Runtime
 from rlvrlab.core.recipe import Recipe
 from rlvrlab.core.records import Problem
 from rlvrlab.core.registry import build
-from rlvrlab.data import lab
+from rlvrlab.data import lab, shapes, sources
+from rlvrlab.data.options import DataSource
 from rlvrlab.data.tables import read_problems
 from rlvrlab.pipeline.job import Job
+from rlvrlab.pipeline.params import SHAPES
 from rlvrlab.stages.scratch import run_key, scratch_folder
 from rlvrlab.training.options import TrainOptions
+
+PICTURES = 8000  # in a warm-up on shapes, which goes through them several times
+HINTED_PICTURES = 0.3
 
 
 def warmup(job: Job) -> None:
@@ -36,8 +42,13 @@ def warmup(job: Job) -> None:
         shutil.copytree(cached, out, dirs_exist_ok=True)
 
 
-def _warm_up(job: Job, destination: Path) -> None:
+def build_lab_model(folder: Path, options: dict[str, Any]) -> None:
     from rlvrlab.engines import lab_model
+
+    lab_model.build(folder, words=lab.WORDS + shapes.WORDS * options["vision"], **options)
+
+
+def _warm_up(job: Job, destination: Path) -> None:
     from rlvrlab.engines.service import Service
     from rlvrlab.training.run import Run
 
@@ -47,7 +58,7 @@ def _warm_up(job: Job, destination: Path) -> None:
     with scratch_folder(job) as scratch:
         start = job.input("model") if "model" in job.inputs else scratch / "random"
         if "model" not in job.inputs:
-            lab_model.build(start, words=lab.WORDS, **job.options["lab"])
+            build_lab_model(start, job.options["lab"])
         prompting, runtime = (
             Prompting.model_validate(job.options["prompt"]),
             Runtime.model_validate(job.options["runtime"]),
@@ -68,6 +79,9 @@ def _demonstrations(job: Job, count: int, environment: Environment) -> list[Prob
     if (tasks := job.options["lab_tasks"]) is not None:
         pairs = islice(lab.demonstrations(**tasks), count)
         return [Problem(str(number), prompt, demonstration=response) for number, (prompt, response) in enumerate(pairs)]
+    if (given := job.options["lab_shapes"]) is not None:
+        options = {"hinted": HINTED_PICTURES, "seed": 1} | given  # other pictures than the pool's
+        return sources.read(DataSource(generator=SHAPES, limit=min(count, PICTURES), options=options))
     problems = read_problems(job.input("problems"))
     if lacking := [problem for problem in problems if not environment.demonstrate(problem)]:
         raise UserError(
