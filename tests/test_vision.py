@@ -27,7 +27,7 @@ from rlvrlab.core.episodes import sample_groups
 from rlvrlab.core.errors import UserError
 from rlvrlab.core.meter import Meter
 from rlvrlab.core.options import Prompting, Sampling
-from rlvrlab.core.records import ADVANTAGE, Author, Problem, flatten
+from rlvrlab.core.records import ADVANTAGE, Action, Author, Problem, flatten
 from rlvrlab.core.seams import LossTerm
 from rlvrlab.core.service import Request, Want
 from rlvrlab.engines import vision_inputs
@@ -192,6 +192,14 @@ def test_an_observation_may_hold_an_image(seeing, kind):
     for rollout, scores in zip(flatten(batch), run.service["policy"].score(flatten(batch)), strict=True):
         own = rollout.authors == Author.POLICY
         assert scores["logprobs"][own] == pytest.approx(rollout.logprobs[own], abs=1e-4)
+
+
+@pytest.mark.parametrize("chat", [True, False])
+def test_special_tokens_beside_an_observations_image_stay_text(seeing, chat):
+    policy = serve(seeing("gemma3"), Prompting(chat=chat))["policy"]
+    tokens = policy.turns.observe(Action("1"), [{"role": "user", "content": "<image></s>", "images": [picture(7)]}], ())
+    assert sum(id < 0 for id in tokens) == 4
+    assert "<??>" in policy.decode(tokens)  # the vocabulary has no slash and no s
 
 
 @pytest.mark.parametrize("kind", BOTH_PATHS)

@@ -10,8 +10,8 @@ from rlvrlab.core.service import Tool
 from rlvrlab.engines.call_syntax import PROBE
 from rlvrlab.engines.chat import Chat
 from rlvrlab.engines.tool_format import ASKED, PROBE_TOOLS, SAID, SEEN
+from rlvrlab.engines.vision_inputs import BREAK
 
-BREAK = "\ufdd2"  # a noncharacter: Unicode keeps it out of text that programs exchange
 CUTS_KEPT = 1024
 LAST_VALUE = PROBE.arguments["second_key"]
 
@@ -37,7 +37,7 @@ class ChatTurns:
             tools = tools if format.lists_tools else ()
             text = self.chat.render(before + shown, tools)[self._cut(before, shown[0], tools) :]
         else:
-            text = "".join(f"\n\n{message['content']}" for message in shown) + "\n\n"
+            text = "".join(f"\n\n{content}" for content in self.chat.plain_contents(shown)) + "\n\n"
         if any(message.get("images") for message in shown):
             return tuple(self.chat.encode_rendered(text, shown))
         return tuple(id for piece in text.split(BREAK) for id in self.chat.encode_text(piece))

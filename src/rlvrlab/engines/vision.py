@@ -53,7 +53,6 @@ class Vision:
     def __init__(self, net: Any, inputs: ImageInputs) -> None:
         self.net, self.inputs = net, inputs
         self.trains = any(parameter.requires_grad for parameter in encoder_parameters(net))
-        self.encoded = 0  # images so far
         vocabulary = net.get_output_embeddings().weight.shape[0]
         self._reserved = torch.tensor([id for id in inputs.reserved if id < vocabulary], device=net.device).long()
         self._encodings: Recent[Encoding] = Recent(CACHE_BYTES)
@@ -145,7 +144,6 @@ class Vision:
         names = [name for name in batch[0][0] if name in signature(encoder).parameters]
         joined = {name: torch.cat([tensors[name] for tensors, _ in batch]).to(device) for name in names}
         output = encoder(**joined, return_dict=True)
-        self.encoded += len(batch)
         layers = [list(each) for each in (output.pooler_output, *(output.get("deepstack_features") or ()))]
         share, encodings = len(layers[0]) // len(batch), []
         for number, (tensors, token_types) in enumerate(batch):

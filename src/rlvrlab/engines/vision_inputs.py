@@ -20,7 +20,8 @@ from rlvrlab.core.records import Message
 from rlvrlab.engines.source import ADAPTER_WEIGHTS, Source
 
 PLACES = 2**15  # tokens in one image, at most. The other 48 bits of an id are the digest's
-BREAK = "\U0010fffd"  # put inside a placeholder that text merely spells, so that it stays text
+# Put inside a special token that text merely spells, so that it stays text. Unicode keeps it out of exchanged text.
+BREAK = "\ufdd2"
 ORIENTATION = 0x0112  # the EXIF tag
 
 Value = TypeVar("Value")
