@@ -18,12 +18,13 @@ METHODS = {row["key"]: row for row in catalogue()}
 ARMS = [key for key, row in METHODS.items() if "arms" in row["under"]]
 MERGES = {f"merged_{key}": key for key, row in METHODS.items() if "merges" in row["under"]}
 CHANGE_NO_UPDATE = {"grpo", "reference_stats"}  # the one is the yardstick, and the other only logs
+BUILDS_ON = {"hidden_align": "dapo"}  # and any other on grpo
 ONLY_WHERE_VOTE_AND_GOLD_DIFFER = {"noisy_label", "majority_labels"}  # tests of their own arrange that
 # Two updates a batch, or every ratio is 1. Responses of several lengths, or all averages agree.
 TRAIN = {"steps": 3, "prompts_per_step": 4, "group_size": 4, "max_new_tokens": 12, "lr": 1e-4, "lora_rank": 0}
 TRAIN |= {"minibatches": 2, "checkpoint_every": 1, "validate_every": 0}
 # For a method whose defaults cannot act at this size: its options, and its arm's changes to TRAIN.
-OPTIONS = {"pair": {"prefix": 3}}
+OPTIONS = {"oc_grpo": {"template": " Hint: {hint}"}, "pair": {"prefix": 3}}
 OWN_TRAIN = {}
 
 
@@ -70,7 +71,7 @@ def test_a_method_runs_changes_the_update_and_resumes_exactly(lab, key):
     assert key in {row["model"] for row in json.loads((folder / "reports/summary.json").read_text())["results"]}
     assert trained[key].isfinite().all() and not torch.equal(trained[key], weights(folder / "models/base"))
     if key not in ONLY_WHERE_VOTE_AND_GOLD_DIFFER:
-        assert torch.equal(trained[key], trained["grpo"]) == (key in CHANGE_NO_UPDATE)
+        assert torch.equal(trained[key], trained[BUILDS_ON.get(key, "grpo")]) == (key in CHANGE_NO_UPDATE)
     assert torch.equal(weights(folder / f"models/{key}/0"), trained[key])
 
 
