@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from support import (
+    END_OF_TURN,
     EOS,
     FULL,
     POOL,
@@ -139,6 +140,14 @@ def test_authors_change_only_at_word_boundaries_and_no_model_reads_a_token_twice
             reasons |= {token == SPACE} if changes else set()
     assert reasons == {True, False}
     assert max(map(sum, counts)) <= sum(map(len, rollouts)) + sum(len(r.context) for r in rollouts[::4])
+
+
+def test_a_junior_stops_at_the_tokens_that_end_the_seniors_turn(tiny, tmp_path, step):
+    (save_tiny_model(tmp_path) / "generation_config.json").unlink()
+    step = replace(step, models=serve(tiny(), roles={"reference": tmp_path}))
+    rollouts = flatten(Tandem(senior_share=0).explore(POOL, step))
+    assert any(r.tokens[-1] == END_OF_TURN for r in rollouts)
+    assert all(END_OF_TURN not in r.tokens[:-1] for r in rollouts)
 
 
 def test_the_senior_writes_its_share_of_the_words():

@@ -43,6 +43,8 @@ class Service:
             model = self._serve(role, loading.load(resolve(self.folders[role]), self.device, self.dtype))
             if self.folders[role] != self.folders["policy"]:
                 model.shares_vocabulary = model.chat.tokenizer.get_vocab() == self["policy"].chat.tokenizer.get_vocab()
+                if model.shares_vocabulary:  # a base model would write on past the token that ends a tuned one's turn
+                    model.stop_ids |= self["policy"].stop_ids
             self._models[role] = model
         return self._models[role]
 
