@@ -241,6 +241,7 @@ def test_the_replay_matches_enumeration_with_autograd(tiny):
     [
         *((name, "standardising, clipping") for name in ("grpo", "dapo", "gspo", "cispo", "dr_grpo", "rloo")),
         ("dynamic_sampling", "dropping or adding groups"),
+        ("ptd_po", "another loss term"),
         ("kl", "another loss term"),
         ("ttrl", "a vote"),
         ("noisy_label", "a vote"),
