@@ -78,8 +78,9 @@ def takes_images(source: Source, config: Any) -> bool:
     kind = transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING.get(type(config), None)
     if kind is None or config.is_encoder_decoder or "mm_encoder_outputs" not in signature(kind.forward).parameters:
         return False
-    if source.adapter and type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
-        with safe_open(source.adapter.folder() / ADAPTER_WEIGHTS, "np") as stored:  # made for its text half alone?
+    adapter = source.adapter and source.adapter.folder() / ADAPTER_WEIGHTS  # `rlvrlab check` fetches no weights
+    if adapter and adapter.exists() and type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+        with safe_open(adapter, "np") as stored:  # made for its text half alone?
             return not any(name.startswith("base_model.model.model.layers.") for name in list(stored.keys()))
     return True
 
