@@ -1,6 +1,7 @@
 # Sorting nine digits, after a warm-up whose unhinted steps are wrong half the time, so that the model almost never succeeds
 # without a hint. (Sums would not do: slips cancel.) Plain GRPO, guided groups with no correction, and both corrections,
-# at equal generated tokens, failed attempts with hints included. Evaluation has no hints. Nothing was tuned.
+# at equal generated tokens, failed attempts with hints included. Evaluation has no hints. The task was chosen, from five,
+# as the one on which hints rescue failed groups. No training option was tuned.
 
 model: lab
 

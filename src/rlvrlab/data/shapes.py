@@ -57,6 +57,7 @@ def problems(
                 "answer": str(sum(counts)),
                 "demonstration": demonstration,
                 "hint": hint,
+                "empty_hint": (_in_words if words else _compact)(things[ask], [1] * grid)[1],  # names every row
                 "asks": ask,
             }
 

@@ -59,12 +59,12 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return corrected
 
 
-def mean_interval(scores: ArrayLike) -> tuple[float, float, float]:
+def mean_interval(scores: ArrayLike, may_be_shares: bool = True) -> tuple[float, float, float]:
     """A seeds x problems array's mean and 95% interval, which stays within 0 to 1 if the scores do."""
     array = _scores(scores)
     mean = float(array.mean())
     half = _half_width(*_error([_problem_noise(array.mean(0)), _seed_noise(array)]))
-    if array.min() < 0 or array.max() > 1:
+    if not may_be_shares or array.min() < 0 or array.max() > 1:
         return mean, mean - half, mean + half
     # Wilson's interval, for the number of independent trials that would give this much noise.
     z = float(ndtri((1 + LEVEL) / 2))

@@ -57,7 +57,7 @@ def _sentence(row: Row) -> str:
 
 
 def _could_have_seen(rows: list[Row]) -> str:
-    sizes = [f"{size:.2f}" for size in sorted(row["detectable"] for row in rows if row["detectable"])]
+    sizes = [f"{max(size, 0.01):.2f}" for size in sorted(row["detectable"] for row in rows if row["detectable"])]
     if not sizes:
         return " The scores vary too little to say what gain this run could have seen."
     if float(sizes[0]) > 1:

@@ -129,12 +129,15 @@ def _results(rows: list[Row], result: Row, name: str) -> str:
 
 
 def _measures(rows: list[Row]) -> str:
-    table = [["measure", "model", "mean", "difference"]]
+    cells: dict[str, dict[str, str]] = {}
     for row in rows:
-        against = row["against"]
-        difference = f"{against['diff']:+.3g} {interval(against, '+.3g')} from {against['model']}" if against else ""
-        table.append([f"`{row['name']}`", row["model"], f"{row['mean']:.3g} {interval(row, '.3g')}", difference])
-    return _markdown(table)
+        differs = (against := row["against"]) and against["low"] is not None and against["low"] * against["high"] > 0
+        cell = f"{row['mean']:.3g} {interval(row, '.3g')}" + " †" * bool(differs)
+        cells.setdefault(f"`{row['name']}`", {})[row["model"]] = cell
+    models = list(dict.fromkeys(row["model"] for row in rows))
+    table = [["measure", *models], *([name, *(each.get(m, "") for m in models)] for name, each in cells.items())]
+    first = next((row["against"]["model"] for row in rows if row["against"]), "the first arm")
+    return f"{_markdown(table)}\n\n† The interval of its paired difference from {first} excludes zero, uncorrected."
 
 
 def _skill_kept(merged: dict[str, Row]) -> str:

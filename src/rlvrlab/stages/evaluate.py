@@ -9,10 +9,10 @@ import polars as pl
 from rlvrlab.core.environment import Interactive
 from rlvrlab.core.episodes import sample_groups
 from rlvrlab.core.grading import grade
+from rlvrlab.core.meter import metric_name
 from rlvrlab.core.records import Problem
 from rlvrlab.core.registry import build
 from rlvrlab.data.tables import read_problems, write_frame
-from rlvrlab.evaluation import measures
 from rlvrlab.evaluation.options import EvaluateOptions
 from rlvrlab.evaluation.outcomes import (
     at,
@@ -27,13 +27,16 @@ from rlvrlab.evaluation.outcomes import (
 from rlvrlab.pipeline.job import Job
 from rlvrlab.stages.common import JobModels, context_of, rewards_of
 
+Measured = list[tuple[str, str, float]]  # a problem's id, a measure's name and its value
+
 
 def evaluate(job: Job) -> None:
     options, problems = EvaluateOptions.model_validate(job.options["evaluate"]), read_problems(job.input("problems"))
     models = JobModels(job)
-    measured: list[tuple[str, str, float]] = []
+    measured: Measured = []
     frames = list(_sweep(models, problems, options, None, measured))
-    write_frame(pl.DataFrame(measured, schema=measures.COLUMNS, orient="row"), job.out / "measures.parquet")
+    numbers = pl.DataFrame(measured, schema={"id": pl.String, "name": pl.String, "value": pl.Float64}, orient="row")
+    write_frame(numbers, job.out / "measures.parquet")
     temperature, limit = options.temperature[0], options.limits[0]
     if "validation" in job.inputs and (validation := read_problems(job.input("validation"))):
         headline = options.model_copy(update={"temperature": [temperature], "max_new_tokens": [limit], "greedy": False})
@@ -52,7 +55,8 @@ def evaluate(job: Job) -> None:
     for name, rows in (("pass_at_1", first), ("greedy", at(frame, 0.0, limit))):
         if scores := problem_scores(rows):
             stats[name] = mean(scores.values())
-    job.write_stats(stats | measures.means(measured))
+    means = numbers.group_by("name", maintain_order=True).agg(pl.col("value").mean())
+    job.write_stats(stats | {metric_name(name): value for name, value in means.iter_rows()})
 
 
 def _sweep(
@@ -60,7 +64,7 @@ def _sweep(
     problems: list[Problem],
     options: EvaluateOptions,
     step: int | None,
-    measured: list[tuple[str, str, float]] | None = None,
+    measured: Measured | None = None,
 ) -> Iterator[pl.DataFrame]:
     """Samples once at the highest limit, and cuts for the lower ones. An episode cannot be cut, and is played again."""
     rewards, parts = rewards_of(models.job), [build(spec) for spec in models.job.options["measures"]]
@@ -84,4 +88,6 @@ def _sweep(
                 setting = {"checkpoint": pl.lit(step, pl.Int32), "temperature": pl.lit(temperature, pl.Float64)}
                 yield outcomes(batch, same_answer).with_columns(**setting, limit=pl.lit(limit, pl.Int32))
                 if measured is not None and (temperature, limit) == (options.temperature[0], options.limits[0]):
-                    measured += measures.take(parts, batch, context)
+                    for part in parts:
+                        for group, row in zip(batch, part.measure(batch, context), strict=True):
+                            measured += [(group[0].problem.id, name, float(value)) for name, value in row.items()]
