@@ -65,7 +65,7 @@ def test_without_a_format_of_its_own_a_model_is_told_the_convention(tmp_path, na
     decode = turns.chat.tokenizer.decode
     prompt, action = decode(turns.chat.encode(QUESTION, TOOLS)), Action("", (FIND, NOW))
     assert all(text in prompt for text in ('"name": "find"', '"limit"', '<tool_call>\n{"name": ', "Where?"))
-    assert ("<turn>system You can call" in prompt) == (name in ("toolless", "unreadable"))
+    assert ("<turn>system You have" in prompt) == (name in ("toolless", "unreadable"))
     assert ("warning" in capsys.readouterr().err) == (name == "unreadable")
     shown = "<tool_response>\n1\n</tool_response>\n<tool_response>\n2\n</tool_response>"
     expected = f"\n\n{shown}\n\n" if name == "none" else f"<turn>user {shown}<end><turn>assistant "
@@ -75,7 +75,7 @@ def test_without_a_format_of_its_own_a_model_is_told_the_convention(tmp_path, na
 def test_a_system_message_of_the_users_comes_first(turns_of):
     chat = turns_of("toolless").chat
     prompt = chat.tokenizer.decode(chat.encode([{"role": "system", "content": "Be brief."}, *QUESTION], TOOLS))
-    assert prompt.startswith("<turn>system Be brief.\n\nYou can call")
+    assert prompt.startswith("<turn>system Be brief.\n\nYou have")
 
 
 @pytest.mark.parametrize("name", [name for name in TEMPLATES if name != "thinking"])

@@ -20,18 +20,17 @@ ASKED: Message = {"role": "user", "content": "PROBE_QUESTION"}
 _PARAMETERS = {key: {"type": "string", "description": key} for key in PROBE.arguments}
 _SCHEMA = {"type": "object", "properties": _PARAMETERS, "required": list(_PARAMETERS)}
 PROBE_TOOLS = [{"type": "function", "function": {"name": NAME, "description": "A probe.", "parameters": _SCHEMA}}]
-EXAMPLE = Call("tool_name", {"argument_name": "value"})
 
 # For a template that knows no tools.
 CONVENTION = Syntax("<tool_call>\n", JsonObject("name", "arguments"), "\n</tool_call>")
 DESCRIPTION = """\
-You can call these tools:
-{tools}
+You have these tools:
+<tools>{tools}</tools>
 
-To call one, write the call like this and end your turn. You will then be shown its result.
+Use a tool whenever it helps. To call one, reply with only the call, filled in with your own values, like this:
 {example}
-
-When you need no more calls, give your answer without one."""
+You will be shown its result. Then call again, or give your answer."""
+SAMPLES: dict[str, Any] = {"integer": 1, "number": 1.5, "boolean": True, "array": [], "object": {}}
 
 
 class ToolFormat:
@@ -71,8 +70,8 @@ class ToolFormat:
             return messages, tools
         if self._passes_over_own_format:
             _warn_of_convention()
-        listed = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in tools)
-        text, (first, *rest) = DESCRIPTION.format(tools=listed, example=self.text("", [EXAMPLE])), messages
+        listed = json.dumps([tool["function"] for tool in tools], ensure_ascii=False)
+        text, (first, *rest) = DESCRIPTION.format(tools=listed, example=self.text("", [_example(tools[0])])), messages
         if first["role"] == "system":
             return [first | {"content": f"{first['content']}\n\n{text}"}, *rest], ()
         if self._has_system_role:
@@ -110,7 +109,7 @@ class ToolFormat:
         results = sum(message["role"] == "tool" for message in observation)
         if self.is_own and results:
             # A template may repeat a call's name and id in its result. The rest is the model's text, and stays out.
-            padded = [*calls, *[EXAMPLE] * results][:results]
+            padded = [*calls, *[Call("", {})] * results][:results]
             stand_ins = [
                 replace(PROBE, name=c.name if re.fullmatch(WORD, c.name) else "unknown", id=c.id) for c in padded
             ]
@@ -221,6 +220,13 @@ def _warn_of_convention() -> None:
         "The model is asked for JSON inside <tool_call> instead.",
         file=sys.stderr,
     )
+
+
+def _example(tool: Tool) -> Call:
+    """Of a real tool: a small model copies whatever names it is shown."""
+    schema = tool["function"].get("parameters", {})
+    types = {name: schema.get("properties", {}).get(name, {}).get("type") for name in schema.get("required", ())}
+    return Call(tool["function"]["name"], {name: SAMPLES.get(str(kind), "text") for name, kind in types.items()})
 
 
 def _result(text: str) -> Message:

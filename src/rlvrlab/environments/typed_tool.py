@@ -131,7 +131,12 @@ def _plain(value: Any) -> Any:
 
 async def _awaited(value: Awaitable[Any], timeout: float | None) -> Any:
     try:
-        return await asyncio.wait_for(value, timeout)
+        async with asyncio.timeout(timeout) as limit:
+            return await value
+    except TimeoutError:
+        if limit.expired():
+            raise TimeoutError(f"timed out after {timeout:g} s") from None
+        raise
     except SystemExit as error:  # it would end the loop
         raise RuntimeError(f"exit({error.code})") from None
 
