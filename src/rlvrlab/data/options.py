@@ -14,6 +14,7 @@ from rlvrlab.core.options import Options
 GENERATORS = {
     "arithmetic": "rlvrlab.data.arithmetic:word_problems",
     "lab": "rlvrlab.data.lab:problems",
+    "lookup": "rlvrlab.data.lookup:problems",
     "shapes": "rlvrlab.data.shapes:problems",
     "answers": "rlvrlab.data.answers:answers",
     "reasoning_gym": "rlvrlab.data.gym:tasks",

@@ -17,6 +17,7 @@ REWARDS = {
 }
 ENVIRONMENTS = {
     "tools": "rlvrlab.environments.tools:Tools",
+    "lookup": "rlvrlab.environments.lookup:Lookup",
 }
 MEASURES = {
     key: f"{family.__name__}.{home}" for family in (exploration, updates) for key, home in family.MEASURES.items()

@@ -4,6 +4,7 @@ METHODS = {
     "oc_grpo": "oc_grpo:OcGrpo",
     "pair": "pair:Pair",
     "tandem_rl": "tandem:Tandem",
+    "trace_tree": "trace_tree:TraceTree",
 }
 MEASURES = {
     "pair_designs": "pair_replay:PairDesigns",
