@@ -27,6 +27,7 @@ from rlvrlab.environments.toolbox import Toolbox, ToolEnvironment
 from rlvrlab.environments.typed_tool import TypedTool
 from rlvrlab.pipeline import plan
 from rlvrlab.pipeline.recipes import environment_for
+from rlvrlab.verifiers.functions.styles import sample_of, trl_arguments
 from rlvrlab.verifiers.rewards import EpisodeGrade, Math
 
 PAGE = (ROOT / "docs/tools.md").read_text()
@@ -226,6 +227,17 @@ def test_a_turn_without_a_call_ends_the_episode_and_is_what_rewards_grade(lab):
     assert (rollout.stop, rollout.reward, len(rollout.exchanges)) == (Stop.FINISHED, 1, 2)
     assert decode(rollout.tokens[rollout.authors == Author.ENVIRONMENT]) == "<|tool|>1<|tool|>2<|tool|>3<|assistant|>"
     assert played(lab, Shop(), *puts)[0].reward == 0  # the 3 in the observation is not the model's
+
+
+def test_a_reward_function_in_trls_style_sees_the_conversation(lab):
+    rollout, _ = played(lab, Shop(), Action("So", (Call("put", {"item": "a"}),)), Action("It is 3."))
+    given = trl_arguments([sample_of(rollout)], frozenset(), True, 0)
+    call = {"type": "function", "function": {"name": "put", "arguments": {"item": "a"}}}
+    assert given["completions"][0] == [
+        {"role": "assistant", "content": "So", "tool_calls": [call]},
+        {"role": "tool", "content": "1"},
+        {"role": "assistant", "content": "It is 3."},
+    ]
 
 
 @pytest.mark.parametrize(

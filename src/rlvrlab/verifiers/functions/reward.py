@@ -13,7 +13,7 @@ from rlvrlab.core.parts import Context, Part, Step
 from rlvrlab.core.records import Batch, Grade, Rollout, flatten
 from rlvrlab.core.seams import Reward
 from rlvrlab.verifiers.functions.pool import Pool
-from rlvrlab.verifiers.functions.styles import Sample, Style
+from rlvrlab.verifiers.functions.styles import Sample, Style, sample_of
 from rlvrlab.verifiers.functions.worker import Reply, Result, Setup
 from rlvrlab.verifiers.rewards import Math
 
@@ -51,7 +51,7 @@ class Function(Reward):
         self._started()
 
     def grade(self, batch: Batch, context: Context) -> list[Grade]:
-        groups = [[Sample(r.problem, r.text, r.tokens.tolist()) for r in group] for group in batch if group]
+        groups = [list(map(sample_of, group)) for group in batch if group]
         samples = [sample for group in groups for sample in group]
         if not samples:
             return []

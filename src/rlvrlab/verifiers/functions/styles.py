@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from inspect import Parameter, signature
 from types import SimpleNamespace
@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from rlvrlab.core.errors import UserError
 from rlvrlab.core.images import Image
-from rlvrlab.core.records import Problem
+from rlvrlab.core.records import Message, Problem, Rollout
 
 Style = Literal["trl", "verl", "verl_batch", "plain"]
 VERL = "data_source", "solution_str", "ground_truth", "extra_info"
@@ -33,6 +33,23 @@ class Sample:
     problem: Problem
     text: str
     tokens: list[int]
+    conversation: list[Message] = field(default_factory=list)  # an episode's turns and observations
+
+
+def sample_of(rollout: Rollout) -> Sample:
+    conversation: list[Message] = []
+    for exchange in rollout.exchanges:
+        calls = [
+            {"type": "function", "function": {"name": c.name, "arguments": c.arguments}} for c in exchange.action.calls
+        ]
+        conversation.append(
+            {"role": "assistant", "content": exchange.action.text} | ({"tool_calls": calls} if calls else {})
+        )
+        if exchange.end > exchange.start:  # the model saw it
+            conversation += [{key: message[key] for key in ("role", "content")} for message in exchange.observation]
+    if rollout.exchanges and rollout.exchanges[-1].end < len(rollout):  # cut off within a turn
+        conversation.append({"role": "assistant", "content": rollout.text})
+    return Sample(rollout.problem, rollout.text, rollout.tokens.tolist(), conversation)
 
 
 @dataclass(frozen=True)
@@ -106,7 +123,7 @@ def trl_arguments(samples: list[Sample], names: frozenset[str], messages: bool |
         prompt = sample.problem.prompt
         if isinstance(prompt, list) if messages is None else messages:
             arguments["prompts"].append([{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt)
-            arguments["completions"].append([{"role": "assistant", "content": sample.text}])
+            arguments["completions"].append(sample.conversation or [{"role": "assistant", "content": sample.text}])
         else:
             arguments["prompts"].append(sample.problem.text)
             arguments["completions"].append(sample.text)

@@ -1,19 +1,16 @@
-"""A process that imports a user's function once, then calls it on request, in its main thread."""
+"""What a worker process holds: a user's function, imported once and called in the main thread."""
 
 import asyncio
 import inspect
 import math
 import os
-import subprocess
-import sys
 import sysconfig
 import traceback
 from dataclasses import dataclass, field
-from multiprocessing.connection import Connection
 from typing import Any
 
 from rlvrlab.core import registry
-from rlvrlab.core.errors import UserError, first_line
+from rlvrlab.core.errors import first_line
 from rlvrlab.verifiers.functions import styles
 from rlvrlab.verifiers.functions.styles import Sample, Style
 
@@ -51,6 +48,9 @@ class Caller:
         self.runner = asyncio.Runner()  # one loop for good: an async client is tied to the first that it meets
         code = getattr(inspect.unwrap(getattr(self.function, "func", self.function)), "__code__", None)
         self.place = _place(code.co_filename, code.co_firstlineno) if code else setup.use
+
+    def introduce(self) -> tuple[bool, str]:
+        return self.convention.takes_lists, self.place
 
     def answer(self, samples: list[Sample], step: int) -> Reply | str:
         """A string says how the call failed."""
@@ -123,26 +123,3 @@ def _is_users(file: str) -> bool:
 
 def _place(file: str, line: int | None) -> str:
     return f"{file.removeprefix(os.getcwd() + os.sep)}, line {line}"
-
-
-def main() -> None:
-    # Our stdin closes when the parent ends, however it ends. A thread could not act on that while the function
-    # holds the interpreter lock, so a process waits for it, and ends this whole process group.
-    guard = subprocess.Popen(["/bin/sh", "-c", "read _; kill -KILL 0"])
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    parent = Connection(int(sys.argv[1]))
-    os.set_inheritable(parent.fileno(), False)
-    try:
-        try:
-            caller = Caller(parent.recv())
-        except UserError as error:
-            parent.send(error)
-        else:
-            parent.send((caller.convention.takes_lists, caller.place))
-            while True:
-                reply = caller.answer(*parent.recv())
-                sys.stdout.flush()
-                parent.send(reply)
-    except (EOFError, ConnectionError):
-        pass
-    guard.wait()
