@@ -20,6 +20,7 @@ MERGES = {f"merged_{key}": key for key, row in METHODS.items() if "merges" in ro
 CHANGE_NO_UPDATE = {"grpo", "reference_stats"}  # the one is the yardstick, and the other only logs
 BUILDS_ON = {"hidden_align": "dapo"}  # and any other on grpo
 ONLY_WHERE_VOTE_AND_GOLD_DIFFER = {"noisy_label", "majority_labels"}  # tests of their own arrange that
+SLOW_PRESETS = {"quickstart", "trace_tree"}  # the one has a real model, and the other a warm-up of its own
 # Two updates a batch, or every ratio is 1. Responses of several lengths, or all averages agree.
 TRAIN = {"steps": 3, "prompts_per_step": 4, "group_size": 4, "max_new_tokens": 12, "lr": 1e-4, "lora_rank": 0}
 TRAIN |= {"minibatches": 2, "checkpoint_every": 1, "validate_every": 0}
@@ -86,7 +87,7 @@ def test_a_method_is_explained(key):
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name == "quickstart")) for name in presets.files()]
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW_PRESETS)) for name in presets.files()]
 )
 def test_a_preset_runs_and_its_result_can_be_stored(name, tmp_path, monkeypatch):
     workspace.create(tmp_path, name, smoke=True)

@@ -161,6 +161,25 @@ def test_a_run_on_episodes_resumes_exactly(tiny, tmp_path):
     assert whole.history == resumed.history and whole.history[-1]["sampler_gap"] < 1e-4
 
 
+class Terse(Walk):
+    def grade(self):
+        won = len(self.heard) > 1 and len(self.heard[1]) < 2
+        return Grade(float(won), won)
+
+
+class Tersely(Interactive):
+    def reset(self, problem):
+        return Terse(problem)
+
+
+@pytest.mark.slow
+def test_it_learns_what_only_a_middle_turn_earns(tiny):
+    options = {"max_new_tokens": 24, "temperature": HOT, "validate_every": 0, "kl_every": 0, "lora_rank": 0}
+    run = make_run(tiny(), ["trace_tree"], environment=Tersely(), rewards=[EpisodeGrade()], **options)
+    accuracy = [run.advance()["accuracy"] for _ in range(24)]
+    assert np.mean(accuracy[-4:]) > np.mean(accuracy[:4]) + 0.3, accuracy
+
+
 def test_with_one_turn_it_only_allocates_roots_and_says_so(tiny, tmp_path, capsys):
     run = make_run(tiny(), ["trace_tree"], steps=1, validate_every=0)
     run.train(tmp_path)
