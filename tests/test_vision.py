@@ -224,6 +224,7 @@ def test_bfloat16_with_recomputed_activations(seeing, kind):
     assert np.abs(sampled - logprobs(trainer.policy, batch)).mean() > 0.05
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("methods, encoder", [(["iso"], False), (["grpo"], True)])
 def test_a_run_resumes_exactly(seeing, methods, encoder, tmp_path):
     def run(steps, scratch):
