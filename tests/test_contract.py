@@ -1,4 +1,4 @@
-"""What every registered method and every preset must do, at smoke size."""
+"""What every registered method must do, at smoke size."""
 
 import json
 import re
@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 from support import ROOT, command, edit_params, run_stages, write_jsonl
 
 from rlvrlab.core.files import remove_folder
-from rlvrlab.pipeline import experiments, presets, workspace
+from rlvrlab.pipeline import workspace
 from rlvrlab.pipeline.listing import catalogue
 
 METHODS = {row["key"]: row for row in catalogue()}
@@ -20,13 +20,11 @@ MERGES = {f"merged_{key}": key for key, row in METHODS.items() if "merges" in ro
 CHANGE_NO_UPDATE = {"grpo", "reference_stats"}  # the one is the yardstick, and the other only logs
 BUILDS_ON = {"hidden_align": "dapo"}  # and any other on grpo
 ONLY_WHERE_VOTE_AND_GOLD_DIFFER = {"noisy_label", "majority_labels"}  # tests of their own arrange that
-SLOW_PRESETS = {"quickstart", "trace_tree"}  # the one has a real model, and the other a warm-up of its own
 # Two updates a batch, or every ratio is 1. Responses of several lengths, or all averages agree.
 TRAIN = {"steps": 3, "prompts_per_step": 4, "group_size": 4, "max_new_tokens": 12, "lr": 1e-4, "lora_rank": 0}
 TRAIN |= {"minibatches": 2, "checkpoint_every": 1, "validate_every": 0}
-# For a method whose defaults cannot act at this size: its options, and its arm's changes to TRAIN.
+# For methods whose defaults cannot act at this size, or on the lab's prompts.
 OPTIONS = {"oc_grpo": {"template": " Hint: {hint}"}, "pair": {"prefix": 3}}
-OWN_TRAIN = {}
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +47,7 @@ def lab(tmp_path_factory):
         warmup__data="lab",
         data__train="problems.jsonl",
         train=TRAIN,
-        arms={key: {"methods": [{key: OPTIONS.get(key, {})}], "train": OWN_TRAIN.get(key, {})} for key in ARMS},
+        arms={key: {"methods": [{key: OPTIONS.get(key, {})}]} for key in ARMS},
         merges={name: {"method": key, "arms": ["grpo", "rloo"]} for name, key in MERGES.items()},
     )
     with chdir(folder):
@@ -84,25 +82,6 @@ def test_no_two_mergers_give_the_same_model(lab):
 def test_a_method_is_explained(key):
     assert METHODS[key]["summary"]
     assert any(f"`{key}`" in page.read_text() for page in (ROOT / "docs").glob("*.md") if page.name != "results.md")
-
-
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW_PRESETS)) for name in presets.files()]
-)
-def test_a_preset_runs_and_its_result_can_be_stored(name, tmp_path, monkeypatch):
-    workspace.create(tmp_path, name, smoke=True)
-    monkeypatch.chdir(tmp_path)
-    run_stages()
-    experiments.store(name, tmp_path)
-    result = json.loads((tmp_path / f"experiments/results/{name}.json").read_text())
-    arms = result["params"].get("arms", {}).keys()
-    assert arms <= {row["a"] for row in result.get("comparisons", ())} and (arms or result["audit"]["golds"])
-    assert f"## `{name}`" in (tmp_path / "docs/results.md").read_text()
-
-
-def test_the_results_page_is_that_of_the_stored_results():
-    with chdir(ROOT):
-        assert experiments.page() == experiments.PAGE.read_text()
 
 
 def test_the_catalogue_as_json(tmp_path):

@@ -175,12 +175,12 @@ def test_trapo_admits_histories_that_move_like_labelled_ones_and_none_during_its
         for epoch in range(3):
             known = [with_share(f"known {n}", each[epoch], "1") for n, each in enumerate(labelled)]
             supervised(trapo, *known, number=2 * epoch + 1)
-            assert bool(trapo.idle())
+            assert bool(trapo.idle(set()))
             batch = [with_share(id, each[epoch]) for id, each in histories.items()]
             step = replace(bare_step(rewards=[Math()]), number=2 * epoch + 2)
             trapo.supervise(batch, step)
             admitted.append({each[0].problem.id for each in batch if not each[0].problem.is_unlabelled})
-        assert admitted == [set(), set(), expected] and trapo.idle() is None
+        assert admitted == [set(), set(), expected] and trapo.idle(set()) is None
     cosines = [np.corrcoef(histories[id], each)[0, 1] for id in ("rises", "falls", "wavers") for each in labelled]
     assert step.meter.values()["trapo/similarity"] == pytest.approx(sum(cosines) / 8)
 
@@ -361,7 +361,7 @@ def test_trapo_does_not_take_a_lone_contrary_history_for_the_top_tenth():
     for number, (rate, share) in enumerate(((1, 8), (4, 5), (6, 3)), 1):
         supervised(trapo, with_share("known", rate, "1"), number=number)
         (contrary,) = supervised(trapo, with_share("contrary", share), number=number)
-    assert contrary[0].problem.is_unlabelled and trapo.idle() is None
+    assert contrary[0].problem.is_unlabelled and trapo.idle(set()) is None
 
 
 def test_labels_are_bought_before_any_selector_reads_them():

@@ -58,8 +58,8 @@ class Part(Method):
         """Before anything is spent: what it needs of these problems and does not find, and the fix, if so."""
         return None
 
-    def idle(self) -> str | None:
-        """After training: why it never acted, and the fix, if so."""
+    def idle(self, fired: set[str]) -> str | None:
+        """After training: why it never acted, and the fix, if so. `fired` names the metrics that were ever not 0."""
         return None
 
     def state_dict(self) -> dict[str, Any]:

@@ -101,7 +101,8 @@ class Run:
             raise UserError(f"{title} stopped after step {self.done}: {error}. {kept}. Lower train.lr.") from error
         if not self.service.ledger["policy/trained"]:
             print(f"warning: {title} learned nothing: every group tied or was unscorable.", file=sys.stderr)
-        for reason in filter(None, (part.idle() for part in self.recipe.parts)):
+        fired = {name for metrics in self.history for name, value in metrics.items() if value}
+        for reason in filter(None, (part.idle(fired) for part in self.recipe.parts)):
             print(f"warning: {title}: {reason}", file=sys.stderr)
         if max(options.keep_steps, default=0) > self.done:
             print(f"warning: {title} ended at step {self.done}, before some of train.keep_steps.", file=sys.stderr)

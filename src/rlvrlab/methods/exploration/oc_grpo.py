@@ -20,7 +20,6 @@ class Guide(Transform):
     phase = Phase.RESAMPLE
     writes = frozenset({GUIDED})
     guidance: Guidance
-    _guided: int = 0
 
     def lacks(self, problems: Sequence[Problem]) -> str | None:
         if any(map(self.guidance.solution, problems)):
@@ -31,19 +30,12 @@ class Guide(Transform):
         )
 
     def count(self, groups: Sequence[Group], step: Step) -> None:
-        self._guided += len(groups)
         step.meter.add("oc_grpo/guided_groups", len(groups))
         step.meter.mean("oc_grpo/guided_accuracy", [bool(rollout.correct) for group in groups for rollout in group])
 
-    def idle(self) -> str | None:
+    def idle(self, fired: set[str]) -> str | None:
         why = "no problem was both unsolved without a hint and solved with one. Check its column and template."
-        return None if self._guided else f"oc_grpo trained on no guided group: {why}"
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"guided": self._guided}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._guided = state["guided"]
+        return None if "oc_grpo/guided_groups" in fired else f"oc_grpo trained on no guided group: {why}"
 
 
 class ReplaceFailedGroups(Guide):

@@ -62,7 +62,6 @@ class FinishSome(Allowance, Explorer, Supervisor):
     _heads: PrefixHeads = PrivateAttr(default_factory=PrefixHeads)
     _states: dict[Rollout, np.ndarray] = {}  # of this batch's prefixes
     _forecasts: Forecasts = {}
-    _has_paused: bool = False
 
     def explore(self, problems: list[Problem], step: Step) -> Batch:
         policy, batch = step.models["policy"], begin(problems, step.group_size, step, step.draws(problems))
@@ -80,7 +79,6 @@ class FinishSome(Allowance, Explorer, Supervisor):
                     rollout.inclusion = float(chance)
             finish([rollout for rollout in waiting if step.rng(self).random() < rollout.inclusion], step)
 
-        self._has_paused |= bool(waiting)
         step.meter.mean("pair/past_prefix_share", [rollout in self._forecasts for rollout in rollouts])
         step.meter.add("pair/unfinished_share", len(paused(rollouts)) / len(rollouts))
         if chances := [rollout.inclusion for rollout in waiting]:
@@ -113,14 +111,15 @@ class FinishSome(Allowance, Explorer, Supervisor):
             )
         return None
 
-    def idle(self) -> str | None:
-        return None if self._has_paused else f"no response outlasted pair's prefix of {self.prefix} tokens. Lower it."
+    def idle(self, fired: set[str]) -> str | None:
+        why = f"no response outlasted pair's prefix of {self.prefix} tokens. Lower it."
+        return None if "pair/past_prefix_share" in fired else why
 
     def state_dict(self) -> dict[str, Any]:
-        return {"examples": self._heads.examples, "has_paused": self._has_paused}
+        return {"examples": self._heads.examples}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._heads, self._has_paused = PrefixHeads(state["examples"]), state["has_paused"]
+        self._heads = PrefixHeads(state["examples"])
 
 
 class PairAdvantage(Transform):

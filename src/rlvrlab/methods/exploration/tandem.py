@@ -43,5 +43,5 @@ class Tandem(WithJunior, Explorer):
         step.meter.mean("tandem/handoffs", [handoffs(rollout) for rollout in rotas])
         return batch
 
-    def idle(self) -> str | None:
+    def idle(self, fired: set[str]) -> str | None:
         return None if self.senior_share else "tandem_rl's junior wrote every token. Raise senior_share."

@@ -47,7 +47,6 @@ class GrowTrees(Allocation, Explorer, Transform):
     roles = frozenset({"reference"})
 
     _predictor: Predictor = PrivateAttr(default_factory=Predictor)
-    _has_forked: bool = False
     # These last one step.
     _histories: dict[Rollout, list[Rollout]] = {}  # of each root rollout: its problem's start, then its prefixes
     _forecasts: dict[Rollout, float] = {}
@@ -86,7 +85,6 @@ class GrowTrees(Allocation, Explorer, Transform):
         grade(forks, step.rewards, step)
         trees = [roots + own for roots, own in zip(batch, forks, strict=True)]
 
-        self._has_forked |= any(forks)
         self._learn(trees, step)
         self._histories, self._forecasts, self._states = {}, {}, {}
         _measure(trees, step)
@@ -142,18 +140,18 @@ class GrowTrees(Allocation, Explorer, Transform):
             return "trace_tree's max_roots is below train.group_size, which is the mean count. Raise it."
         return None
 
-    def idle(self) -> str | None:
-        if self._has_forked or not self.continuations:
+    def idle(self, fired: set[str]) -> str | None:
+        if "trace_tree/forks" in fired or not self.continuations:
             return None
         return (
             "no episode had a second turn, so trace_tree only shared rollouts among problems. Set environment to fork."
         )
 
     def state_dict(self) -> dict[str, Any]:
-        return {"predictor": asdict(self._predictor), "has_forked": self._has_forked}
+        return {"predictor": asdict(self._predictor)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._predictor, self._has_forked = Predictor(**state["predictor"]), state["has_forked"]
+        self._predictor = Predictor(**state["predictor"])
 
 
 def _simulated(histories: list[Rollout], samples: int, step: Step) -> list[float]:

@@ -123,7 +123,7 @@ class Geomin(Weak, Supervisor, Transform):
         cosine_RCL = np.einsum("rld,cld->rcl", states_RLD, mean_CLD) / np.maximum(length_CL, 1e-12)
         return affinity(concentration(length_CL, width), cosine_RCL, width)
 
-    def idle(self) -> str | None:
+    def idle(self, fired: set[str]) -> str | None:
         if self._admitted:
             return None
         if self._margins.both() is None:

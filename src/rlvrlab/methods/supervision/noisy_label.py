@@ -54,7 +54,7 @@ class NoisyLabel(Supervisor):
         if adopted:
             self._labels.setdefault(problem.id, []).append((majority, share, step.number))
 
-    def idle(self) -> str | None:
+    def idle(self, fired: set[str]) -> str | None:
         if self._rounds_ended:
             return None
         return f"noisy_label saw no labelled problem {self.epochs} times. Train longer, or lower its epochs."

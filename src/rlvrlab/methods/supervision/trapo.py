@@ -66,7 +66,7 @@ class Trapo(Weak, Supervisor):
                 scores[id] = float(total - itself) / max(len(shapes) - (id in shapes), 1)
         return [scores[id] for id in ids]
 
-    def idle(self) -> str | None:
+    def idle(self, fired: set[str]) -> str | None:
         if self._recent:
             return None
         return f"trapo saw no unlabelled problem {self.warmup_epochs + 1} times. Train for more epochs of the pool."

@@ -46,7 +46,6 @@ def _units(states_ND: Tensor) -> Tensor:
 class MarkAnchors(Transform):
     writes = frozenset({ANCHOR})
     anchors: Anchors
-    _marked: int = 0
 
     def apply(self, batch: Batch, step: Step) -> Batch:
         eligible = 0
@@ -57,19 +56,12 @@ class MarkAnchors(Transform):
                 eligible += 1
                 for rollout, place in places.items():
                     rollout.channels[ANCHOR] = (np.arange(len(rollout)) == place).astype(np.float32)
-        self._marked += eligible
         step.meter.add("hidden_align/prompts", eligible)
         return batch
 
-    def idle(self) -> str | None:
+    def idle(self, fired: set[str]) -> str | None:
         why = f"no group had two correct responses with one of {self.anchors.markers}. Set its markers."
-        return None if self._marked else f"hidden_align aligned nothing: {why}"
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"marked": self._marked}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._marked = state["marked"]
+        return None if "hidden_align/prompts" in fired else f"hidden_align aligned nothing: {why}"
 
 
 class AlignLoss(LossTerm):

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveInt
@@ -32,7 +32,6 @@ class Tutor(Transform):
     template: HintTemplate
     top_k: PositiveInt
     below: float
-    _tutored: int = 0
 
     @property
     def roles(self) -> frozenset[str]:  # type: ignore[override]
@@ -54,19 +53,12 @@ class Tutor(Transform):
         scored = step.models[self.teacher].score(list(prompts), list(prompts.values()), want, temperature)
         for rollout, scores in zip(prompts, scored, strict=True):
             rollout.channels |= {TEACHER_IDS: scores["top_ids"], TEACHER_LOGPROBS: scores["top_logprobs"]}
-        self._tutored += len(prompts)
         step.meter.add("ptd_po/tutored_rollouts", len(prompts))
         return batch
 
-    def idle(self) -> str | None:
+    def idle(self, fired: set[str]) -> str | None:
         why = "no wrong response had a usable hint. See hints/leaked in the reference stage's metrics."
-        return None if self._tutored else f"ptd_po tutored nothing: {why}"
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"tutored": self._tutored}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._tutored = state["tutored"]
+        return None if "ptd_po/tutored_rollouts" in fired else f"ptd_po tutored nothing: {why}"
 
 
 class TutorLoss(TokenLoss):

@@ -1,0 +1,42 @@
+"""Every preset runs at smoke size, and its stored result is on the results page."""
+
+import json
+from contextlib import chdir
+
+import pytest
+from support import ROOT, run_stages
+
+from rlvrlab.pipeline import experiments, plan, presets, workspace
+
+SLOW = {"quickstart", "trace_tree", "oc_grpo", "tandem_rl", "ptd_po"}  # a real model, or a warm-up of their own
+ONLY_PLANNED = "ptd_po_smolvlm"  # its encoder alone takes minutes on a CPU
+RUN = [name for name in presets.files() if name != ONLY_PLANNED]
+
+
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in RUN])
+def test_a_preset_runs_and_its_result_can_be_stored(name, tmp_path, monkeypatch):
+    workspace.create(tmp_path, name, smoke=True)
+    monkeypatch.chdir(tmp_path)
+    run_stages()
+    experiments.store(name, tmp_path)
+    result = json.loads((tmp_path / f"experiments/results/{name}.json").read_text())
+    arms = result["params"].get("arms", {}).keys()
+    assert arms <= {row["a"] for row in result.get("comparisons", ())} and (arms or result["audit"]["golds"])
+    assert f"## `{name}`" in (tmp_path / "docs/results.md").read_text()
+
+
+def test_the_results_page_is_that_of_the_stored_results():
+    with chdir(ROOT):
+        assert experiments.page() == experiments.PAGE.read_text()
+
+
+def test_the_largest_preset_can_be_planned(tmp_path):
+    workspace.create(tmp_path, ONLY_PLANNED)
+    with chdir(tmp_path):
+        assert {"reference-ptd_po", "train-ptd_po-0"} <= {job.name for job in plan.jobs()}
+
+
+def test_every_preset_has_a_stored_result():
+    assert {path.stem for path in (ROOT / experiments.RESULTS).glob("*.json")} == presets.files().keys() - {
+        "quickstart"
+    }
