@@ -6,15 +6,20 @@ import numpy as np
 import pytest
 import torch
 from peft import PeftModel
-from support import FALLING_BACK, LORA, SHARING, load_plain, serve, trainer_for
+from support import FALLING_BACK, LORA, PROBLEM, SHARING, load_plain, serve, trainer_for
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from rlvrlab.core.errors import UserError
+from rlvrlab.core.records import Rollout
 from rlvrlab.engines import attention
 
 KINDS = [kind for kind in (*SHARING, *FALLING_BACK) if kind != "mamba"]
 EXAMPLES = [((0, 5, 6, 7, 8), (9, 10, 4, 11)), ((0, 5, 6, 12), (7, 7)), ((0, 9), (4, 5, 6, 7, 8, 9, 10))]
 PROJECTIONS = "self_attn.o_proj", "attn.c_proj", "self_attention.dense", "self_attn.out_proj"
+
+
+def as_rollout(context, response):
+    return Rollout.single_turn(PROBLEM, context, response, [0] * len(response))
 
 
 def projections(plain):
@@ -65,7 +70,7 @@ def check_against(plain, heads):
     with torch.no_grad():
         layers = plain(input_ids=torch.tensor([contexts[2]]), use_cache=False, output_attentions=True).attentions
     expected = [(layer[0, :, 2:].numpy() * weights).sum(1) for layer in layers]
-    np.testing.assert_allclose(heads.attention(EXAMPLES[2], weights), expected, atol=1e-4)
+    np.testing.assert_allclose(heads.attention(as_rollout(*EXAMPLES[2]), weights), expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -87,7 +92,9 @@ def test_an_adapter_counts_and_gets_no_gradient(tiny, tmp_path):
 def test_bfloat16_gives_nearly_the_same(tiny):
     exact, rough = (serve(tiny(), dtype=dtype)["policy"].heads for dtype in ("float32", "bfloat16"))
     np.testing.assert_allclose(rough.attribution(EXAMPLES), exact.attribution(EXAMPLES), atol=0.05)
-    np.testing.assert_allclose(*(h.attention(EXAMPLES[0], np.ones((4, 9))) for h in (rough, exact)), atol=0.1)
+    np.testing.assert_allclose(
+        *(h.attention(as_rollout(*EXAMPLES[0]), np.ones((4, 9))) for h in (rough, exact)), atol=0.1
+    )
 
 
 def test_every_call_is_charged(tiny):
@@ -97,7 +104,7 @@ def test_every_call_is_charged(tiny):
         lambda: heads.norms([context for context, _ in EXAMPLES]),
         lambda: heads.loss(EXAMPLES, [(0, 0)]),
         lambda: heads.attribution(EXAMPLES),
-        lambda: heads.attention(EXAMPLES[0], np.ones((4, 9))),
+        lambda: heads.attention(as_rollout(*EXAMPLES[0]), np.ones((4, 9))),
     ):
         call()
         charges.append(service.ledger.pop("policy/scored"))
@@ -117,7 +124,7 @@ def test_not_even_one_layers_attention_is_held_whole(tiny, monkeypatch):
     monkeypatch.setattr(attention, "SMALL_BRANCH", 0)
     heads = serve(tiny())["policy"].heads
     with Largest() as largest:
-        heads.attention(((0, 5), (6, 7, 8) * 40), np.ones((120, 122)))
+        heads.attention(as_rollout((0, 5), (6, 7, 8) * 40), np.ones((120, 122)))
     assert 0 < largest.size <= 120 * 122  # the weights themselves; a layer has four times as many
 
 

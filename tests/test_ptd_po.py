@@ -1,10 +1,8 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
 from scipy.spatial.distance import jensenshannon
-from support import POOL, bare_step, gradient, load_plain, make_run, serve, trainer_for, weights
+from support import EOS, POOL, bare_step, gradient, load_plain, make_run, serve, trainer_for, weights
 
 from rlvrlab.core.episodes import sample_groups
 from rlvrlab.core.errors import UserError
@@ -93,6 +91,8 @@ def test_the_student_never_sees_a_hint_and_without_tutoring_it_is_grpo(tiny, tmp
         ("You should find Three of them", "3", True),
         ("about 1,200 in all", "1200", True),
         ("it comes to 0.5", "\\frac{1}{2}", True),
+        ("it is $\\frac{1}{2}$", "0.5", True),
+        ("so 2 \\sqrt{3} it is", "2\\sqrt{3}", True),
         ("pick (B)", "B", True),
         ("It is RED.", "red", True),
         ("Look at the top row, then at 13 and 30.", "3", False),
@@ -110,10 +110,18 @@ def test_hints_come_from_a_column_or_a_writer_and_leaks_are_dropped(tiny):
     table = Hints(column="hint").compute(problems, None, step)
     assert [(row["text"], row["leaked"]) for row in table.values()] == [("add", False), ("", True), ("", False)]
     assert "column hint" in Hints(column="hint").lacks(problems[2:])
-    step.models["writer"].chat.context_length = None  # the instruction is long, for a tokenizer of characters
-    table = WrittenHints(column="hint", writer="writer", max_new_tokens=4).compute(problems, None, replace(step))
-    assert table["0"]["text"] == "add" and (table["2"]["usable"] or table["2"]["leaked"])
-    assert 0 < step.models.ledger["writer/generated"] <= 4
+    writer = step.models["writer"]
+    writer.chat.context_length = None  # the instruction is long, for a tokenizer of characters
+
+    def written(text, limit):
+        tokens = iter([*writer.encode_text(text), EOS])
+        head = writer.net.get_output_embeddings()
+        with head.register_forward_hook(lambda _, __, logits: logits.index_fill(-1, torch.tensor([next(tokens)]), 99)):
+            table = WrittenHints(column="hint", writer="writer", max_new_tokens=limit).compute(problems, None, step)
+        return [row["text"] for row in table.values()]
+
+    assert written("1+2", 8) == ["add", "", "1+2"]
+    assert written("1+2=3", 8) == written("1+2", 2) == ["add", "", ""]
 
 
 def test_a_second_kl_term_and_a_teacher_without_a_model_are_refused(tiny):

@@ -304,7 +304,7 @@ def test_the_code_on_the_docs_page_runs_through_the_stages(here, example):
     calls = ["@add a=1; b=2;", "@note number=0;"] if example == 0 else ["@guess number=0;", "@guess number=1;"]
     lab_model.build(here / "caller", 16, 1, [call + " " * spaces for call in calls for spaces in range(8)])
     for split, numbers in {"train": range(28), "test": range(28, 32)}.items():
-        rows = [{"question": f"q{n}", "answer": "3", "notes": ["a note"], "secret": n % 2} for n in numbers]
+        rows = [{"question": f"q{n // 2}", "answer": "3", "notes": ["a note"], "secret": n % 2} for n in numbers]
         write_jsonl(here / f"data/raw/{split}.jsonl", rows)
     given = yaml.safe_load(PARAMS[example])
     edit_params(here, model="caller", train__max_new_tokens=64, train__group_size=16, train__steps=1, **given)

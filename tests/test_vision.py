@@ -211,7 +211,7 @@ def test_heads_are_read_with_the_image(seeing, kind):
     assert first.shape == (2, 4) and first != pytest.approx(second, abs=1e-3)
     assert policy.heads.loss([example]) == pytest.approx(-plain.logprobs(rollout).mean().item(), abs=1e-4)
     assert policy.heads.attribution([example]).all()
-    paid = policy.heads.attention(example, np.ones((len(rollout), len(rollout.context) + len(rollout))))
+    paid = policy.heads.attention(rollout, np.ones((len(rollout), len(rollout.context) + len(rollout))))
     assert paid.sum(-1) == pytest.approx(len(rollout), abs=1e-3)
     assert policy.last_states([rollout]).shape == (1, 2, 32)
 

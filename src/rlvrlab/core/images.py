@@ -1,6 +1,7 @@
 """Images, as problems and messages hold them."""
 
 import hashlib
+from base64 import b64decode, b64encode
 from dataclasses import dataclass, field
 from io import BytesIO
 from pathlib import Path
@@ -20,6 +21,15 @@ class Image:
     @classmethod
     def of(cls, content: bytes) -> "Image":
         return cls(hashlib.sha256(content).hexdigest()[:16], content)
+
+    def as_json(self) -> dict[str, str]:
+        if isinstance(self.source, bytes):
+            return {"digest": self.digest, "base64": b64encode(self.source).decode()}
+        return {"digest": self.digest, "path": self.source}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, str]) -> "Image":
+        return cls(stored["digest"], stored.get("path") or b64decode(stored["base64"]))
 
     def content(self) -> bytes:
         return self.source if isinstance(self.source, bytes) else Path(self.source).read_bytes()

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 Message = dict[str, Any]  # "role" and "content", which is text; "images", one for each IMAGE mark in it
 TokenIds = tuple[int, ...]
 
+HARMLESS_COLUMNS = {"data_source"}  # kept where a label is withheld: verl's reward functions choose their rule by it
+
 # Names of per-token channels that the loop's own parts agree on.
 ADVANTAGE = "advantage"
 ENTROPY = "entropy"  # of the distribution that the token was sampled from
@@ -217,6 +219,17 @@ class Rollout:
     def is_on_policy(self) -> bool:
         """Whether `logprobs` are this step's policy's own, under the training context."""
         return not self.age and self.context == self.sampling_context and not np.isnan(self.logprobs).any()
+
+    @property
+    def images(self) -> list[Image]:
+        """Its problem's, then those that it was shown."""
+        shown = (message for exchange in self.exchanges for message in exchange.observation)
+        return [*self.problem.images, *(image for message in shown for image in message.get("images", ()))]
+
+    @property
+    def reply(self) -> str:
+        """Its text after any thinking, or nothing if it was cut short: for text that a model writes for a method."""
+        return "" if self.stop is Stop.TRUNCATED else self.text.rpartition("</think>")[2].strip()
 
     @property
     def transcript(self) -> str:

@@ -97,7 +97,7 @@ class Heads(Protocol):
     def attribution(self, examples: Sequence[Example]) -> np.ndarray:
         """How far `loss` would rise without each head, to first order, from one backward pass: (layers, heads)."""
 
-    def attention(self, example: Example, weights_TK: np.ndarray) -> np.ndarray:
+    def attention(self, rollout: Rollout, weights_TK: np.ndarray) -> np.ndarray:
         """For each head and token k, the sum over response tokens t of weights[t, k] x the attention that t pays k.
 
         K counts the context's tokens, then the response's. Gives (layers, heads, K), and reduces a layer at a time.

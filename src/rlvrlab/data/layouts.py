@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -254,7 +254,13 @@ def question_id(problem: Problem) -> str:
     """What overlap is judged by: a system message does not make an eval question a new one."""
     if isinstance(problem.prompt, str):
         return problem.id.partition("-")[0]  # a kept repeat's id ends in its number
-    return _identify([message for message in problem.prompt if message["role"] != "system"], problem.images)
+    asked = _identify([message for message in problem.prompt if message["role"] != "system"], problem.images)
+    return asked + "".join(problem.id.partition("-")[0].partition(".")[1:])
+
+
+def told_apart(problem: Problem, columns: Sequence[str]) -> Problem:
+    """One prompt in two states of an environment is two problems. `columns` hold that state."""
+    return replace(problem, id=f"{problem.id}.{digest([problem.extra.get(column) for column in columns])}")
 
 
 @lru_cache(4096)

@@ -2,14 +2,14 @@
 
 import inspect
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from rlvrlab.core import registry
 from rlvrlab.core.errors import UserError, first_line, suggest
 from rlvrlab.core.records import Problem
 from rlvrlab.data import arrow_rows, files
 from rlvrlab.data.image_values import ImageReader
-from rlvrlab.data.layouts import Layout
+from rlvrlab.data.layouts import Layout, told_apart
 from rlvrlab.data.options import GENERATORS, DataSource
 from rlvrlab.data.rows import BadRow, Note, Rows
 
@@ -28,7 +28,7 @@ def read(source: DataSource) -> list[Problem]:
 
 
 def stream(
-    source: DataSource, note: Note = to_stderr, images: ImageReader | None = None
+    source: DataSource, note: Note = to_stderr, images: ImageReader | None = None, state: Sequence[str] = ()
 ) -> Iterator[tuple[str, Problem]]:
     """Each problem after its place, until `source.limit` distinct prompts have come."""
     layout = Layout(source.columns, images)
@@ -43,6 +43,7 @@ def stream(
         except BadRow as error:
             raise UserError(f"{place}: {error}") from None
         count += 1
+        problem = told_apart(problem, state) if state else problem
         yield place, problem
         if source.limit:
             repeats_on_end = repeats_on_end + 1 if problem.id in seen else 0

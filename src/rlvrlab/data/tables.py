@@ -1,7 +1,6 @@
 """Stored tables: Parquet, marked with our format version."""
 
 import json
-from base64 import b64decode, b64encode
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import astuple
 from itertools import islice
@@ -50,7 +49,7 @@ def write_problems(problems: Iterable[Problem], path: Path) -> None:
             json.dumps(problem.extra),
             problem.demonstration,
             json.dumps(list(map(astuple, problem.history))) if problem.history else None,
-            json.dumps(list(map(_stored, problem.images))) if problem.images else None,
+            json.dumps(list(map(Image.as_json, problem.images))) if problem.images else None,
         )
         for problem in problems
     )
@@ -88,15 +87,5 @@ def _problem(
     stored: str | None = None,
 ) -> Problem:
     labels = tuple(Label(text, Origin(origin), *rest) for text, origin, *rest in json.loads(history)) if history else ()
-    images = tuple(map(_image, json.loads(stored))) if stored else ()
+    images = tuple(map(Image.from_json, json.loads(stored))) if stored else ()
     return Problem(id, json.loads(messages) if messages else prompt, answer, json.loads(extra), shown, labels, images)
-
-
-def _stored(image: Image) -> dict[str, str]:
-    if isinstance(image.source, bytes):
-        return {"digest": image.digest, "base64": b64encode(image.source).decode()}
-    return {"digest": image.digest, "path": image.source}
-
-
-def _image(stored: dict[str, str]) -> Image:
-    return Image(stored["digest"], stored.get("path") or b64decode(stored["base64"]))

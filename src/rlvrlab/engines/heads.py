@@ -9,12 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from rlvrlab.core.errors import UserError
-from rlvrlab.core.records import TokenIds
+from rlvrlab.core.records import Rollout, TokenIds
 from rlvrlab.core.service import LOGPROBS_ONLY, Example, Head
 from rlvrlab.engines.attention import attention_layers
 from rlvrlab.engines.chat import Chat
 from rlvrlab.engines.packing import micro_batches
 from rlvrlab.engines.probe import ForwardPath, Paths
+from rlvrlab.engines.vision_inputs import note
 
 Edit = Callable[[int, Tensor], Tensor]  # a layer's number and its heads' outputs, (tokens, heads, dim), to new ones
 
@@ -41,12 +42,12 @@ class TorchHeads:
         norms_RLH = np.zeros((len(contexts), *self.shape), np.float32)
         seen: list[list[Tensor]] = [[] for _ in self.projections]
 
-        def note(layer: int, outputs_NHD: Tensor) -> Tensor:
+        def keep(layer: int, outputs_NHD: Tensor) -> Tensor:
             seen[layer].append(outputs_NHD.float().norm(dim=-1))
             return outputs_NHD
 
         path = self.paths.of(contexts)
-        with self.inference(), self._editing(note):
+        with self.inference(), self._editing(keep):
             for indices in micro_batches(contexts, contexts, self.micro_batch_tokens):
                 places = path.visit([contexts[index] for index in indices])
                 norms_NLH = torch.stack([torch.cat(calls) for calls in seen], dim=1).cpu().numpy()
@@ -73,8 +74,9 @@ class TorchHeads:
                 rise_LH -= torch.autograd.grad(share, gates_LH)[0]  # zeroing moves a gate by -1
         return rise_LH.cpu().numpy()
 
-    def attention(self, example: Example, weights_TK: np.ndarray) -> np.ndarray:
-        context, response = example
+    def attention(self, rollout: Rollout, weights_TK: np.ndarray) -> np.ndarray:
+        context, response = rollout.context, tuple(rollout.tokens.tolist())
+        note(rollout.images)
         self.chat.check_fits(len(context), len(response), "a prompt")
         with self.inference():
             weights = torch.as_tensor(weights_TK, dtype=torch.float32, device=self.device)

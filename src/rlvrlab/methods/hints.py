@@ -18,9 +18,9 @@ HintTemplate = Annotated[str, AfterValidator(_has_a_place_for_the_hint)]  # foll
 
 
 def hinted_prompt(
-    problem: Problem, hint: str, template: str, context: Context, role: str = "policy"
+    problem: Problem, hint: str, template: str, length: int, context: Context, role: str = "policy"
 ) -> TokenIds | None:
-    """None if it would leave no room for a response."""
+    """None if it would leave no room for a response of that length."""
     prompt = context.prompt(problem.followed_by(template.replace("{hint}", hint)), role)
     room = context.models[role].context_length
-    return None if room and len(prompt) + context.sampling.max_new_tokens > room else prompt
+    return None if room and len(prompt) + length > room else prompt

@@ -7,14 +7,13 @@ from typing import Any
 
 from rlvrlab.core.errors import UserError
 from rlvrlab.core.parts import Part
+from rlvrlab.core.records import HARMLESS_COLUMNS
 from rlvrlab.core.seams import Buyer, Precompute, Selector, Signal, Survey, UsesSignals
 from rlvrlab.data.options import LABELS
 from rlvrlab.pipeline.job import CHECKED, COST, STATS
 from rlvrlab.pipeline.model import Model
 from rlvrlab.pipeline.params import Arm, Params
 from rlvrlab.pipeline.stage_set import StageSet, own_file, variant
-
-HARMLESS_COLUMNS = {"data_source"}  # verl's reward functions choose their rule by it
 
 
 @dataclass

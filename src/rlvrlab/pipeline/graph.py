@@ -61,18 +61,18 @@ class Graph(StageSet):
                     raise UserError(
                         f"params.yaml: two arms' eval sets named {name} differ in data or rewards. Rename one."
                     )
-                folder = self.prepare(source.for_split("test"), f"eval-{name}", {}, rewards=arm.rewards)
+                folder = self.prepare(source.for_split("test"), f"eval-{name}", {}, **_reading(arm))
                 roles = self._roles(arm, arm.rewards, self.params.seeds[0])
                 self._sets[name] = EvalSet(f"{folder}/problems.parquet", arm.rewards, roles)
         return tuple(arm.data.eval)
 
     def training_data(self, arm: Arm) -> str:
-        label = variant("train", *({"data": of.data, "rewards": of.rewards} for of in (arm, self.top)))
+        label = variant("train", *({"data": of.data} | _reading(of) for of in (arm, self.top)))
         held_out = {f"eval/{name}": self._sets[name].problems for name in arm.data.eval}
         if label != "train":  # the best model is chosen on these
             held_out["eval/(validation)"] = f"{self.training_data(self.top)}/validation.parquet"
         source = arm.data.train.for_split("train")
-        return self.prepare(source, label, held_out, validation=arm.data.validation, rewards=arm.rewards)
+        return self.prepare(source, label, held_out, validation=arm.data.validation, **_reading(arm))
 
     # Starting models
 
@@ -312,6 +312,11 @@ class Graph(StageSet):
             measures=measures,
             **model.asking,
         )
+
+
+def _reading(arm: Arm) -> dict[str, Any]:
+    """What `prepare` needs to know of an arm."""
+    return {"rewards": arm.rewards, "state": sorted(arm.environment.columns)}
 
 
 def _lab_tasks(source: DataSource) -> LabTasks:

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
@@ -48,7 +48,7 @@ def prepare_in_memory(job: Job, evaluated: Iterable[Problem], store: ImageStore)
     for reward in rewards:
         reward.check_ready()
 
-    problems, repeats = _read(source, store)
+    problems, repeats = _read(source, store, job.options.get("state", ()))
     evaluated = list(evaluated)
     held_out = set(map(question_id, evaluated))
     shared = [problem for problem in problems if held_out and question_id(problem) in held_out]
@@ -95,10 +95,10 @@ def prepare_in_memory(job: Job, evaluated: Iterable[Problem], store: ImageStore)
     return Prepared(tables, stats)
 
 
-def _read(source: DataSource, store: ImageStore) -> tuple[list[Problem], Repeats]:
+def _read(source: DataSource, store: ImageStore, state: Sequence[str]) -> tuple[list[Problem], Repeats]:
     repeats = Repeats()
     kept: dict[str | int, Problem] = {}
-    for place, problem in sources.stream(source, print):
+    for place, problem in sources.stream(source, print, state=state):
         repeats.add(place, problem)
         if problem.images:
             problem = store.keep(problem)

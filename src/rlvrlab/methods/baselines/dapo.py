@@ -13,6 +13,7 @@ Buffer = Annotated[float, Field(gt=0, le=1)]
 class DynamicSampling(Transform):
     """Drops groups whose outcomes all tie, and samples new problems in their place."""
 
+    slot = "filter of tied groups"
     phase = Phase.FILTER
     max_refills: NonNegativeInt = 3
 
@@ -30,6 +31,7 @@ class DynamicSampling(Transform):
 class Overlong(Reward):
     """A penalty that falls from 0 to -1 over the last `buffer` share of the token limit."""
 
+    slot = "penalty near the limit"
     shapes = True
     buffer: Buffer = 0.2
 

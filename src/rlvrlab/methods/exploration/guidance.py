@@ -46,7 +46,9 @@ class Guidance(Options):
         """A graded group for each problem, to be trained without its hint. It is empty if the hint is too long."""
         batch = begin([problem for problem, _ in hinted], size, context, draws)
         for group, (problem, hint) in zip(batch, hinted, strict=True):
-            if (prompt := hinted_prompt(problem, hint, self.template, context)) is None:
+            if (
+                prompt := hinted_prompt(problem, hint, self.template, context.sampling.max_new_tokens, context)
+            ) is None:
                 group.clear()
                 continue
             for rollout in group:

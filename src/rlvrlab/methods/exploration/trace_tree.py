@@ -73,10 +73,7 @@ class GrowTrees(Allocation, Explorer, Transform):
         return batch
 
     def apply(self, batch: Batch, step: Step) -> Batch:
-        prefixes = [
-            [prefix for rollout in group if rollout.reward is not None for prefix in self._histories[rollout][1:]]
-            for group in batch
-        ]
+        prefixes = [[prefix for history in self._graded(group).values() for prefix in history[1:]] for group in batch]
         self._forecast(flatten(prefixes), step)
         forks = [
             self._fork(own, self.continuations * len(roots), step) for roots, own in zip(batch, prefixes, strict=True)
@@ -89,6 +86,10 @@ class GrowTrees(Allocation, Explorer, Transform):
         self._histories, self._forecasts, self._states = {}, {}, {}
         _measure(trees, step)
         return trees
+
+    def _graded(self, group: Group) -> dict[Rollout, list[Rollout]]:
+        """The histories of its scorable roots. A group that another method added has none, and stays flat."""
+        return {r: self._histories[r] for r in group if r in self._histories and r.reward is not None}
 
     def _fork(self, prefixes: Group, budget: int, step: Step) -> Group:
         prefixes = [prefixes[place] for place in step.rng(self).permutation(len(prefixes))]  # so ties favour no turn
@@ -120,8 +121,7 @@ class GrowTrees(Allocation, Explorer, Transform):
         values: dict[Rollout, float] = {}
         for tree in trees:
             below = leaves_below({rollout: outcome(rollout) for rollout in tree if rollout.reward is not None})
-            for rollout in (rollout for rollout in tree if rollout.parent is None and rollout.reward is not None):
-                start, *prefixes = self._histories[rollout]
+            for rollout, (start, *prefixes) in self._graded(tree).items():
                 values[start] = fmean(below[ROOT])
                 values |= {prefix: fmean(below[rollout, len(prefix)]) for prefix in prefixes}
         step.meter.mean("trace_tree/forecast_error", [(self._forecasts[h] - value) ** 2 for h, value in values.items()])

@@ -14,4 +14,4 @@ class LengthPenalty(Reward):
         return "length_penalty"
 
     def grade(self, batch: Batch, context: Context) -> list[Grade]:
-        return [Grade(-len(rollout) / context.sampling.max_new_tokens) for rollout in flatten(batch)]
+        return [Grade(-rollout.written / context.sampling.max_new_tokens) for rollout in flatten(batch)]

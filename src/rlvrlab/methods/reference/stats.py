@@ -23,7 +23,7 @@ class ReferenceTable(Precompute):
             problem = group[0].problem
             # Without a label, the best guess at it is the majority, as in training.
             rate = context.votes(group).share if problem.is_unlabelled and context.voter else accuracy(group)
-            table[problem.id] = {"accuracy": rate, "tokens": float(np.mean(list(map(len, group))))}
+            table[problem.id] = {"accuracy": rate, "tokens": float(np.mean([rollout.written for rollout in group]))}
         return table
 
 
@@ -32,7 +32,7 @@ class GainOverReference(Transform):
         for group in ended(step.sampled):
             before = step.tables[ReferenceTable.name][group[0].problem.id]
             step.meter.mean(
-                "over_reference/tokens", [len(rollout) - before["tokens"] for rollout in group], stand_for(group)
+                "over_reference/tokens", [rollout.written - before["tokens"] for rollout in group], stand_for(group)
             )
             if before["accuracy"] is not None:
                 scorable = [rollout for rollout in group if rollout.reward is not None]

@@ -37,7 +37,9 @@ class DifficultyControl(Transform):
                 if rollout.correct is None:
                     raise UserError("when2think needs a verdict on each response. Set a reward's correct_at.")
                 accuracy, usual = row["accuracy"] or 0.0, row["tokens"]
-                values[rollout] = controlled(rollout.reward, rollout.correct, len(rollout), accuracy, usual, self.delta)
+                values[rollout] = controlled(
+                    rollout.reward, rollout.correct, rollout.written, accuracy, usual, self.delta
+                )
                 step.meter.mean("when2think/bonus", values[rollout] - rollout.reward + accuracy)
         Standardised().assign(values)
         return batch

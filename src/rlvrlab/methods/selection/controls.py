@@ -52,4 +52,4 @@ class ByLength(Selector):
     def _length(self, problem: Problem, context: Context) -> float:
         if self.of == "prompt":
             return float(context.tables[PromptLengths.name][problem.id]["length"])
-        return sum(map(len, stored_group(problem, self.samples, context))) / self.samples
+        return sum(rollout.written for rollout in stored_group(problem, self.samples, context)) / self.samples

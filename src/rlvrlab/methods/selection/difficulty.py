@@ -40,7 +40,7 @@ class Difficulty(Selector):
         for group in graded_profile(problems, self.samples, grade, context):
             if (rate := accuracy(group)) is not None:
                 rates[group[0].problem.id] = rate
-                lengths.append(sum(map(len, group)) / len(group))
+                lengths.append(sum(rollout.written for rollout in group) / len(group))
         if not rates:
             raise UserError(
                 "difficulty needs a verdict on each response. Add gold answers, list majority_labels before it, "

@@ -62,9 +62,7 @@ class LongRangeAttention(Signal):
         inside_TT = np.tri(length, k=-near, dtype=bool) & ~np.tri(length, k=-far, dtype=bool)
         weights_TK = np.zeros((length, start + length), np.float32)
         weights_TK[:, start:] = inside_TT
-        sums_LHK = context.models["policy"].heads.attention(
-            (rollout.context, tuple(rollout.tokens.tolist())), weights_TK
-        )
+        sums_LHK = context.models["policy"].heads.attention(rollout, weights_TK)
         return np.asarray(np.concatenate(sums_LHK)[:, start:-near] / inside_TT.sum(0)[:-near])
 
 

@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import astuple
 from itertools import islice
 from typing import Any
 
 from pydantic import PositiveInt
 
 from rlvrlab.core.episodes import sample_groups
+from rlvrlab.core.images import Image
 from rlvrlab.core.parts import Context
 from rlvrlab.core.records import Action, Author, Call, Exchange, Group, Problem, Rollout, Stop
 from rlvrlab.core.seams import Grader, Signal
@@ -31,10 +31,14 @@ class Rollouts(Signal):
                 "logprobs": [rollout.logprobs.tolist() for rollout in group],
                 "stops": [rollout.stop.value for rollout in group],
                 "texts": [rollout.text for rollout in group],
-                "exchanges": json.dumps([list(map(astuple, rollout.exchanges)) for rollout in group]),
+                "exchanges": json.dumps([rollout.exchanges for rollout in group], default=_plain),
             }
             for group in sample_groups(problems, self.samples, context)
         ]
+
+
+def _plain(record: Any) -> Any:
+    return record.as_json() if isinstance(record, Image) else list(vars(record).values())
 
 
 def stored_group(problem: Problem, samples: int, context: Context) -> Group:
@@ -45,6 +49,8 @@ def stored_group(problem: Problem, samples: int, context: Context) -> Group:
     for rollout, exchanges in zip(group, json.loads(row.get("exchanges", "[]")), strict=False):
         for (text, calls), observation, start, end in exchanges:
             action = Action(text, tuple(Call(*call) for call in calls))
+            for message in (message for message in observation if "images" in message):
+                message["images"] = list(map(Image.from_json, message["images"]))
             rollout.exchanges += (Exchange(action, observation, start, end),)
             rollout.authors[start:end] = Author.ENVIRONMENT
     return group

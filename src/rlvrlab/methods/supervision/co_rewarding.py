@@ -6,10 +6,11 @@ from pydantic import PositiveInt
 from rlvrlab.core.episodes import sample_groups
 from rlvrlab.core.errors import UserError
 from rlvrlab.core.hashing import seed_of
+from rlvrlab.core.images import IMAGE
 from rlvrlab.core.options import Sampling
 from rlvrlab.core.parts import Context, Method, Part, Step, Table
 from rlvrlab.core.progress import progress
-from rlvrlab.core.records import Batch, Problem, Rollout, Stop
+from rlvrlab.core.records import Batch, Problem
 from rlvrlab.core.seams import Grader, Precompute, Supervisor
 from rlvrlab.core.service import Request
 from rlvrlab.methods.supervision.budget import OwnLabels, Weak
@@ -43,10 +44,11 @@ class Paraphrases(Precompute):
     def _written(self, problems: list[Problem], context: Context) -> dict[str, str]:
         (role,) = self.roles
         writer = context.models[role]
-        asked = (writer.encode([{"role": "user", "content": INSTRUCTION + _question(p)}]) for p in problems)
+        questions = (_question(p).replace(IMAGE, "") if p.images else _question(p) for p in problems)
+        asked = (writer.encode([{"role": "user", "content": INSTRUCTION + question}]) for question in questions)
         requests = [Request(p, tokens, seed_of("paraphrase", p.id)) for p, tokens in zip(problems, asked, strict=True)]
         written = writer.generate(requests, Sampling(max_new_tokens=self.max_new_tokens, temperature=0))
-        return {rollout.problem.id: _usable(rollout) for rollout in written}
+        return {rollout.problem.id: rollout.reply for rollout in written}
 
 
 class WritersParaphrases(Paraphrases):
@@ -78,12 +80,9 @@ def _given(problem: Problem) -> str:
     )
 
 
-def _usable(rollout: Rollout) -> str:
-    """Half a problem is another problem."""
-    return "" if rollout.stop is Stop.TRUNCATED else rollout.text.rpartition("</think>")[2].strip()
-
-
 def _reworded(problem: Problem, text: str) -> Problem:
+    if problem.images and text.count(IMAGE) != (marks := _question(problem).count(IMAGE)):
+        text = IMAGE * marks + text.replace(IMAGE, "")
     if isinstance(problem.prompt, str):
         return replace(problem, prompt=text)
     messages, turn = list(problem.prompt), _last_user_turn(problem)

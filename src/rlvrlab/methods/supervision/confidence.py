@@ -5,11 +5,16 @@ from typing import Literal
 import numpy as np
 
 from rlvrlab.core.parts import Context
-from rlvrlab.core.records import ENTROPY, Batch, Grade, Rollout, flatten
+from rlvrlab.core.records import ENTROPY, Author, Batch, Grade, Rollout, flatten
 from rlvrlab.core.seams import Reward
 from rlvrlab.core.service import Want
 from rlvrlab.methods.supervision.budget import Weak
 from rlvrlab.methods.supervision.majority import unlabelled
+
+
+def _by_models(rollout: Rollout) -> np.ndarray:
+    """The whole response is judged, with what a partner or a fork's parent wrote."""
+    return np.asarray(rollout.authors != Author.ENVIRONMENT)
 
 
 class Confidence(Weak, Reward):
@@ -28,7 +33,7 @@ class Intuitor(Confidence):
 
     def scores(self, rollouts: list[Rollout], context: Context) -> list[float]:
         scored = context.models["policy"].score(rollouts, None, Want(certainty=True), context.sampling.temperature)
-        return [float(np.mean(each["certainty"][r.trainable])) for r, each in zip(rollouts, scored, strict=True)]
+        return [float(np.mean(each["certainty"][_by_models(r)])) for r, each in zip(rollouts, scored, strict=True)]
 
 
 class Emrl(Confidence):
@@ -38,4 +43,4 @@ class Emrl(Confidence):
 
     def scores(self, rollouts: list[Rollout], context: Context) -> list[float]:
         values = (-r.channels[ENTROPY] if self.reward == "entropy" else r.logprobs for r in rollouts)
-        return [float(each[rollout.trainable].sum()) for rollout, each in zip(rollouts, values, strict=True)]
+        return [float(each[_by_models(rollout)].sum()) for rollout, each in zip(rollouts, values, strict=True)]

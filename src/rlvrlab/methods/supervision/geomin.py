@@ -147,7 +147,7 @@ def _unit_states(groups: Batch, step: Step) -> list[np.ndarray]:
 
 def is_misranked(group: Group, affinity_RC: np.ndarray) -> bool:
     """Whether its correct rollouts are longer on average, and some rollout fits a class better than a member does."""
-    correct_R, length_R = np.array(verdicts(group)), np.array(list(map(len, group)))
+    correct_R, length_R = np.array(verdicts(group)), np.array([rollout.written for rollout in group])
     if correct_R.all() or not correct_R.any() or length_R[correct_R].mean() <= length_R[~correct_R].mean():
         return False
     return any(

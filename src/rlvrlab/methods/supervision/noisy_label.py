@@ -8,7 +8,7 @@ from pydantic import Field, PositiveInt
 
 from rlvrlab.core.hashing import seed_of
 from rlvrlab.core.parts import Context, Step
-from rlvrlab.core.records import Batch, Label, Origin, Problem
+from rlvrlab.core.records import HARMLESS_COLUMNS, Batch, Label, Origin, Problem
 from rlvrlab.core.seams import Grader, Selector, Signal, Supervisor
 from rlvrlab.methods.selection.rollouts import Rollouts, stored_group
 
@@ -84,8 +84,8 @@ class CorruptLabels(Selector):
                 wrong[problem.id] = others[0]
         chosen = set(sorted(wrong, key=lambda id: seed_of("corrupt", id))[: round(self.share * len(labelled))])
         context.meter.add("corrupted", len(chosen))
-        return [self._corrupted(p, wrong[p.id]) if p.id in chosen else p for p in problems]
+        return [self._corrupted(p, wrong[p.id], context) if p.id in chosen else p for p in problems]
 
-    def _corrupted(self, problem: Problem, answer: str) -> Problem:
-        hidden = problem.withheld(["data_source"])
+    def _corrupted(self, problem: Problem, answer: str, context: Context) -> Problem:
+        hidden = problem.withheld(HARMLESS_COLUMNS | context.environment.columns)
         return replace(hidden, answer=answer, history=(Label(answer, problem.label.origin),))

@@ -114,7 +114,10 @@ class HiddenAlign(Method, Anchors):
     def parts(self) -> list[Part]:
         anchors = Anchors(markers=self.markers, offset=self.offset, layer=self.layer)
         own = [MarkAnchors(anchors=anchors), AlignLoss(weight=self.weight, layer=self.layer, distance=self.distance)]
-        return [*(Dapo().parts() if self.with_dapo else ()), *(own if self.weight else ())]
+        return own if self.weight else []
+
+    def fallbacks(self) -> list[Part]:
+        return Dapo().parts() if self.with_dapo else []
 
 
 class AnchorCosines(Measure, Anchors):

@@ -42,7 +42,8 @@ class Tutor(Transform):
         for group in batch:
             problem, rate = group[0].problem, accuracy(group)
             hint = rate is not None and rate < self.below and step.tables[Hints.name][problem.id]["text"]
-            prompt = hinted_prompt(problem, hint, self.template, step, self.teacher) if hint else None
+            longest = max(map(len, group))
+            prompt = hinted_prompt(problem, hint, self.template, longest, step, self.teacher) if hint else None
             step.meter.mean("ptd_po/tutored_share", bool(prompt))
             if prompt:
                 prompts |= {rollout: prompt for rollout in group if rollout.correct is False}

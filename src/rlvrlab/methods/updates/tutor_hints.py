@@ -23,7 +23,7 @@ INSTRUCTION = (
     "\n\nThe answer to this problem is {answer}. Write a short hint for a student: which parts of any image to "
     "look at, and the steps to take. Do not state the answer, or the last step's result. Reply with the hint alone."
 )
-NUMBER = r"(?<![\w.])-?\d[\d,]*(?:[./]\d+)?%?"
+NUMBER = r"-?\\[dt]?frac\{[^{}]*\}\{[^{}]*\}|(?<![\w.])-?\d[\d,]*(?:[./]\d+)?%?"
 WORDS = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen"
 NUMBER_WORDS = dict(enumerate(f"{WORDS} seventeen eighteen nineteen twenty".split()))
 AT_ONCE = 128
@@ -32,7 +32,8 @@ AT_ONCE = 128
 def states_answer(hint: str, answer: str, context: Context) -> bool:
     """Errs towards yes: a 3 that names a row counts, if the answer is 3."""
     flags = re.IGNORECASE if len(answer) > 1 else re.NOFLAG  # the choice A is not the word a
-    if re.search(rf"(?<!\w){re.escape(answer.strip())}(?!\w)", hint, flags):
+    spelt = r"\s*".join(map(re.escape, re.findall(r"\w+|\S", answer)))
+    if re.search(rf"(?<!\w){spelt}(?!\w)", hint, flags):
         return True
     words = set(re.findall(r"[a-z]+", hint.lower()))
     numbers = [number.rstrip(",") for number in re.findall(NUMBER, hint)]
@@ -92,9 +93,7 @@ class WrittenHints(Hints):
                 ]
                 requests = [Request(p, plain.prompt(p, self.writer), seed_of("hint", p.id)) for p in asked]
                 sampling = Sampling(max_new_tokens=self.max_new_tokens, temperature=0)
-                hints |= {
-                    r.problem.id: r.text.strip() for r in context.models[self.writer].generate(requests, sampling)
-                }
+                hints |= {r.problem.id: r.reply for r in context.models[self.writer].generate(requests, sampling)}
                 advance(len(asked), "")
         return hints
 
