@@ -284,13 +284,13 @@ def test_planning_imports_no_tool_and_an_edit_reruns_the_stages_that_call_it(her
     def codes():
         return {job.kind: plan.Job.read(job.name).code for job in plan.jobs()}
 
-    (here / "tools.py").write_text("import torch, helper\ndef add(a: int): ...")
-    (here / "helper.py").write_text("")
+    (here / "tools.py").write_text("import torch, tool_helper\ndef add(a: int): ...")
+    (here / "tool_helper.py").write_text("")
     edit_params(here, environment={"tools": {"functions": ["tools.py:add"]}})
     planning = "from rlvrlab.pipeline.plan import *; refresh_dvc_file(jobs()); plan()"
     command(here, sys.executable, "-c", f"import sys; {planning}; assert 'torch' not in sys.modules")
     before = codes()
-    (here / "helper.py").write_text("x = 1")
+    (here / "tool_helper.py").write_text("x = 1")
     plan.plan()
     assert {kind for kind, code in codes().items() if code != before[kind]} == {"check", "train", "evaluate"}
 

@@ -144,7 +144,8 @@ class GrowTrees(Allocation, Explorer, Transform):
         if "trace_tree/forks" in fired or not self.continuations:
             return None
         return (
-            "no episode had a second turn, so trace_tree only shared rollouts among problems. Set environment to fork."
+            "no episode had a second turn, so trace_tree only shared rollouts among problems. "
+            "Set environment, and check episode/calls to see that the model uses it."
         )
 
     def state_dict(self) -> dict[str, Any]:
