@@ -8,12 +8,12 @@ from support import ROOT, run_stages
 
 from rlvrlab.pipeline import experiments, plan, presets, workspace
 
-SLOW = {"quickstart", "trace_tree", "oc_grpo", "tandem_rl", "ptd_po"}  # a real model, or a warm-up of their own
+FAST = {"lab", "verifier_audit", "vision"}  # the contract suite has the methods of the others
 ONLY_PLANNED = "ptd_po_smolvlm"  # its encoder alone takes minutes on a CPU
 RUN = [name for name in presets.files() if name != ONLY_PLANNED]
 
 
-@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in RUN])
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name not in FAST)) for name in RUN])
 def test_a_preset_runs_and_its_result_can_be_stored(name, tmp_path, monkeypatch):
     workspace.create(tmp_path, name, smoke=True)
     monkeypatch.chdir(tmp_path)
