@@ -4,7 +4,7 @@ import json
 from contextlib import chdir
 
 import pytest
-from support import ROOT, run_stages
+from support import ROOT, edit_params, run_stages
 
 from rlvrlab.pipeline import experiments, plan, presets, workspace
 
@@ -17,6 +17,9 @@ RUN = [name for name in presets.files() if name != ONLY_PLANNED]
 def test_a_preset_runs_and_its_result_can_be_stored(name, tmp_path, monkeypatch):
     workspace.create(tmp_path, name, smoke=True)
     monkeypatch.chdir(tmp_path)
+    if name == presets.QUICKSTART:  # a real model, on one thread
+        edit_params(tmp_path, train__steps=1, train__max_new_tokens=10, data__train__limit=12, data__validation=1)
+        edit_params(tmp_path, data__eval__test__limit=2, evaluate__greedy=False, headroom__problems=1)
     run_stages()
     experiments.store(name, tmp_path)
     result = json.loads((tmp_path / f"experiments/results/{name}.json").read_text())
