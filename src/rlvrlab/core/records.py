@@ -221,10 +221,12 @@ class Rollout:
         return not self.age and self.context == self.sampling_context and not np.isnan(self.logprobs).any()
 
     @property
+    def observed_images(self) -> list[Image]:
+        return images_of(message for exchange in self.exchanges for message in exchange.observation)
+
+    @property
     def images(self) -> list[Image]:
-        """Its problem's, then those that it was shown."""
-        shown = (message for exchange in self.exchanges for message in exchange.observation)
-        return [*self.problem.images, *(image for message in shown for image in message.get("images", ()))]
+        return [*self.problem.images, *self.observed_images]
 
     @property
     def reply(self) -> str:
@@ -259,6 +261,10 @@ class Rollout:
 
 Group = list[Rollout]  # rollouts that share a baseline; groups may differ in size
 Batch = list[Group]
+
+
+def images_of(messages: Iterable[Message]) -> list[Image]:
+    return [image for message in messages for image in message.get("images", ())]
 
 
 def flatten(batch: Batch) -> list[Rollout]:

@@ -12,11 +12,11 @@ from transformers.utils import logging
 
 from rlvrlab.core.errors import UserError, first_line
 from rlvrlab.core.options import Prompting
-from rlvrlab.core.records import Message, TokenIds
+from rlvrlab.core.records import Message, TokenIds, images_of
 from rlvrlab.core.service import Tool
 from rlvrlab.engines.source import Source
 from rlvrlab.engines.tool_format import ToolFormat
-from rlvrlab.engines.vision_inputs import ImageInputs, images_of, takes_images
+from rlvrlab.engines.vision_inputs import ImageInputs, takes_images
 
 logging.disable_progress_bar()
 

@@ -22,7 +22,7 @@ from rlvrlab.engines.packing import micro_batches
 from rlvrlab.engines.probe import Paths
 from rlvrlab.engines.turns import ChatTurns
 from rlvrlab.engines.vision import Vision, language_half
-from rlvrlab.engines.vision_inputs import images_of, note
+from rlvrlab.engines.vision_inputs import note
 
 
 class TorchModel:
@@ -150,7 +150,7 @@ class TorchModel:
         self, problems: Sequence[Problem], contexts: Sequence[TokenIds], rollouts: Sequence[Rollout] = ()
     ) -> None:
         """A stored context comes without a call to `encode`, and another model's may not suit this one."""
-        observed = images_of(message for r in rollouts for exchange in r.exchanges for message in exchange.observation)
+        observed = [image for rollout in rollouts for image in rollout.observed_images]
         images = {*observed, *(image for problem in problems for image in problem.images)}
         if self.vision:
             note(images)

@@ -16,7 +16,7 @@ from safetensors import safe_open
 
 from rlvrlab.core.errors import UserError, first_line, suggest
 from rlvrlab.core.images import IMAGE, Image
-from rlvrlab.core.records import Message
+from rlvrlab.core.records import Message, images_of
 from rlvrlab.engines.source import ADAPTER_WEIGHTS, Source
 
 PLACES = 2**15  # tokens in one image, at most. The other 48 bits of an id are the digest's
@@ -65,10 +65,6 @@ def images_in(sequence: Sequence[int]) -> list[Image]:
     if None in found:
         raise UserError("a context holds an image that is not its problem's. Make the context with the model's encode.")
     return list(filter(None, found))
-
-
-def images_of(messages: Iterable[Message]) -> list[Image]:
-    return [image for message in messages for image in message.get("images", ())]
 
 
 def takes_images(source: Source, config: Any) -> bool:

@@ -17,10 +17,14 @@ def _has_a_place_for_the_hint(template: str) -> str:
 HintTemplate = Annotated[str, AfterValidator(_has_a_place_for_the_hint)]  # follows the problem's last user turn
 
 
+def with_hint(problem: Problem, hint: str, template: str) -> Problem:
+    return problem.followed_by(template.replace("{hint}", hint))
+
+
 def hinted_prompt(
     problem: Problem, hint: str, template: str, length: int, context: Context, role: str = "policy"
 ) -> TokenIds | None:
     """None if it would leave no room for a response of that length."""
-    prompt = context.prompt(problem.followed_by(template.replace("{hint}", hint)), role)
+    prompt = context.prompt(with_hint(problem, hint, template), role)
     room = context.models[role].context_length
     return None if room and len(prompt) + length > room else prompt

@@ -16,7 +16,7 @@ from rlvrlab.core.progress import progress
 from rlvrlab.core.records import Batch, Problem, accuracy
 from rlvrlab.core.seams import Grader, Measure, Precompute
 from rlvrlab.core.service import Request
-from rlvrlab.methods.hints import HintTemplate
+from rlvrlab.methods.hints import HintTemplate, with_hint
 
 TEMPLATE = "\n\nHint: {hint}"
 INSTRUCTION = (
@@ -89,7 +89,8 @@ class WrittenHints(Hints):
         with progress("hints", len(lacking)) as advance:
             for start in range(0, len(lacking), AT_ONCE):
                 asked = [
-                    p.followed_by(INSTRUCTION.replace("{answer}", p.answer or "")) for p in lacking[start:][:AT_ONCE]
+                    p.followed_by(INSTRUCTION.replace("{answer}", p.answer or ""))
+                    for p in lacking[start : start + AT_ONCE]
                 ]
                 requests = [Request(p, plain.prompt(p, self.writer), seed_of("hint", p.id)) for p in asked]
                 sampling = Sampling(max_new_tokens=self.max_new_tokens, temperature=0)
@@ -110,9 +111,7 @@ class HintGain(Measure):
     def measure(self, batch: Batch, context: Context) -> list[dict[str, float]]:
         hints = [usable(group[0].problem.extra.get(self.column), group[0].problem, context) for group in batch]
         places = [place for place, hint in enumerate(hints) if hint]
-        problems = [
-            batch[place][0].problem.followed_by(self.template.replace("{hint}", hints[place])) for place in places
-        ]
+        problems = [with_hint(batch[place][0].problem, hints[place], self.template) for place in places]
         hinted = sample_groups(problems, len(batch[0]), context)
         grade(hinted, context.rewards, context)
         rows: list[dict[str, float]] = [{} for _ in batch]
