@@ -84,7 +84,7 @@ class Prompting(Options):
         return self
 
 
-class Runtime(Options):
+class RuntimeOptions(Options):
     """Where a model runs. The budgets trade memory for speed, and change results only by rounding."""
 
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
@@ -92,3 +92,16 @@ class Runtime(Options):
     micro_batch_tokens: PositiveInt | None = None
     sample_batch_tokens: PositiveInt | None = None
     activation_checkpointing: bool = False
+    vllm: dict[str, Any] = {}  # arguments of vllm.LLM
+    correction_cap: float = Field(2.0, ge=1)  # on the trainer's probability over vLLM's
+    address: str | None = Field(None, min_length=1)  # of a Ray cluster
+
+
+Engine = Literal["auto", "torch", "vllm"]
+
+
+class Runtime(RuntimeOptions):
+    """With the two keys that params.yaml has elsewhere."""
+
+    engine: Engine = "auto"
+    workers: PositiveInt = 1

@@ -7,7 +7,7 @@ from shutil import copyfile
 from typing import Any
 
 from jinja2 import TemplateError
-from transformers import AutoConfig, AutoTokenizer
+from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 from transformers.utils import logging
 
 from rlvrlab.core.errors import UserError, first_line
@@ -40,6 +40,8 @@ class Chat:
         self.uses_template = prompting.chat and bool(prompting.chat_template or self.tokenizer.chat_template)
         length = getattr(config.get_text_config(), "max_position_embeddings", None)
         self.context_length: int | None = length if length and length > 0 else None
+        self.config = config
+        self.stop_ids = _stop_ids(source.weights.folder(), config, self.tokenizer)
 
     @cached_property
     def tool_format(self) -> ToolFormat:
@@ -129,3 +131,13 @@ class Chat:
                 f"the chat template of {self.name} refused a prompt: {first_line(error)}. "
                 "Change prompt.system, prompt.chat_options or prompt.chat_template."
             ) from error
+
+
+def _stop_ids(folder: Path, config: Any, tokenizer: Any) -> frozenset[int]:
+    """Every end token that the tokenizer, the config or the generation config declares."""
+    try:
+        generation = GenerationConfig.from_pretrained(folder)
+    except OSError:
+        generation = GenerationConfig.from_model_config(config)
+    declared = [getattr(holder, "eos_token_id", None) for holder in (tokenizer, config.get_text_config(), generation)]
+    return frozenset(id for ids in declared if ids is not None for id in ([ids] if isinstance(ids, int) else ids))

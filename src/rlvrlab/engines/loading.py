@@ -41,13 +41,6 @@ def load(source: Source, device: torch.device, dtype: torch.dtype, train_vision:
     return model.requires_grad_(False)
 
 
-def stop_ids(net: Any, tokenizer: Any) -> frozenset[int]:
-    """Every end token that the tokenizer, the config or the generation config declares."""
-    holders = tokenizer, net.config.get_text_config(), net.generation_config
-    declared = [getattr(holder, "eos_token_id", None) for holder in holders]
-    return frozenset(id for ids in declared if ids is not None for id in ([ids] if isinstance(ids, int) else ids))
-
-
 def sample_batch_tokens(net: Any, dtype: torch.dtype) -> int:
     """How many tokens' keys and values fit the share of memory that sampling may take."""
     config = net.config.get_text_config()

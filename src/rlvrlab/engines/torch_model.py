@@ -2,34 +2,33 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 
-from rlvrlab.core.errors import UserError
 from rlvrlab.core.options import Runtime, Sampling
-from rlvrlab.core.records import ENTROPY, STEERED, Message, Problem, Rollout, Stop, TokenIds, joined
-from rlvrlab.core.service import LOGPROBS_ONLY, Ledger, Request, Scores, Tool, Want
+from rlvrlab.core.records import ENTROPY, STEERED, Problem, Rollout, TokenIds, joined
+from rlvrlab.core.service import LOGPROBS_ONLY, Ledger, Request, Scores, Want
 from rlvrlab.engines import cpu_linear, loading
 from rlvrlab.engines.chat import Chat
+from rlvrlab.engines.chat_model import ChatModel
 from rlvrlab.engines.devices import choose_dtype, precision
 from rlvrlab.engines.heads import TorchHeads
 from rlvrlab.engines.logits import Draft
 from rlvrlab.engines.memory import Memory
 from rlvrlab.engines.packing import micro_batches
 from rlvrlab.engines.probe import Paths
-from rlvrlab.engines.turns import ChatTurns
 from rlvrlab.engines.vision import Vision, language_half
 from rlvrlab.engines.vision_inputs import note
 
 
-class TorchModel:
+class TorchModel(ChatModel):
     def __init__(self, role: str, model: Any, chat: Chat, runtime: Runtime, ledger: Ledger) -> None:
-        self.role, self.chat, self.ledger = role, chat, ledger
+        super().__init__(role, chat, ledger)
         self.view: Callable[[], AbstractContextManager[None]] = nullcontext  # entered around every call
-        self.shares_vocabulary = True  # with the policy
+        self.make_room: Callable[[], None] = lambda: None  # called before it computes, for whatever shares its device
+        self.version = 0  # of its weights
         self._memory: Memory | None = None
 
         # Dropout stays off, in training too: sampler and trainer must be one distribution.
@@ -37,7 +36,6 @@ class TorchModel:
         self.net = model.get_base_model() if hasattr(model, "peft_config") else model
         self.device: torch.device = self.net.device
         self.dtype = choose_dtype(runtime, self.device)
-        self.stop_ids = loading.stop_ids(self.net, chat.tokenizer)
         self.micro_batch_tokens = runtime.micro_batch_tokens or loading.micro_batch_tokens(self.net)
         self.rollouts_at_once = loading.rollouts_at_once(self.net)
         if self.device.type == "cpu" and self.dtype == torch.float32:
@@ -49,6 +47,7 @@ class TorchModel:
         self.paths = Paths(self.net, self.sample_batch_tokens, self.dtype, self.vision)
 
     def precision(self) -> AbstractContextManager[Any]:
+        self.make_room()
         return precision(self.device, self.dtype)
 
     @property
@@ -57,30 +56,6 @@ class TorchModel:
             self.ledger[f"{self.role}/scored"] += tokens
 
         return TorchHeads(self.paths, self.chat, self.micro_batch_tokens, self._inference, charge)
-
-    @property
-    def context_length(self) -> int | None:
-        return self.chat.context_length
-
-    @cached_property
-    def turns(self) -> ChatTurns:
-        return ChatTurns(self.chat, self.stop_ids)
-
-    def encode(self, messages: list[Message], tools: Sequence[Tool] = ()) -> TokenIds:
-        return self.chat.encode(messages, tools)
-
-    def encode_text(self, text: str) -> TokenIds:
-        return tuple(self.chat.encode_text(text))
-
-    def decode(self, tokens: Sequence[int]) -> str:
-        return self.chat.decode(tokens)
-
-    def require_policys_vocabulary(self) -> None:
-        if not self.shares_vocabulary:
-            raise UserError(
-                f"the {self.role}, {self.chat.name}, has another vocabulary than the policy, so it cannot read "
-                "the policy's tokens. Choose a model with the same tokenizer."
-            )
 
     @contextmanager
     def remembering(self) -> Iterator[None]:
@@ -163,19 +138,11 @@ class TorchModel:
             yield
 
     def _draft(self, request: Request, limit: int) -> Draft:
-        if not request.written:
-            self.chat.check_fits(len(request.context), limit, "a prompt")
-        elif self.context_length:  # observations have taken some of the room
-            limit = min(limit, request.written + self.context_length - len(request.context))
-        stream = np.random.default_rng(request.seed).random(limit)
+        stream = np.random.default_rng(request.seed).random(request.written + self.room(request, limit))
         return Draft(stream[request.written :].tolist(), request.steering)
 
     def _rollout(self, request: Request, draft: Draft) -> Rollout:
-        finished = draft.tokens[-1] in self.stop_ids
-        text = self.chat.decode(draft.tokens[:-1] if finished else draft.tokens)
-        has_room = len(draft.tokens) < len(draft.uniforms)
-        stop = Stop.FINISHED if finished else Stop.PAUSED if has_room else Stop.TRUNCATED
-        rollout = Rollout.single_turn(request.problem, request.context, draft.tokens, draft.logprobs, stop, text)
+        rollout = self.rollout(request, draft.tokens, draft.logprobs, len(draft.uniforms))
         rollout.channels[ENTROPY] = np.array(draft.entropies, np.float32)
         if draft.steered:
             steered = np.array(draft.steered, np.float32)

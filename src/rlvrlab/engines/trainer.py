@@ -11,7 +11,7 @@ import torch
 
 from rlvrlab.core.meter import Meter
 from rlvrlab.core.options import Sampling
-from rlvrlab.core.records import OLD_LOGPROB, Batch, flatten
+from rlvrlab.core.records import CORRECTION_CAP, OLD_LOGPROB, Batch, flatten
 from rlvrlab.core.rows import Rows
 from rlvrlab.core.seams import LossTerm, Parametrisation
 from rlvrlab.core.service import LOGPROBS_ONLY
@@ -30,7 +30,7 @@ class Trainer:
         """Records the ratio's denominator for a later update, while the weights are still the sampler's."""
         if self.policy.dtype == torch.float32:  # here the sampler's own values are the trainer's, to rounding
             for rollout in flatten(batch):
-                if rollout.is_on_policy:
+                if rollout.is_on_policy and CORRECTION_CAP not in rollout.channels:
                     rollout.channels.setdefault(OLD_LOGPROB, rollout.logprobs)
         if any(OLD_LOGPROB not in rollout.channels for rollout in flatten(batch)):
             # Packed exactly as the update will be: in bfloat16, another packing moves ratios past narrow clips.
@@ -57,6 +57,7 @@ class Trainer:
         for group in self.optimizer.param_groups:
             group["lr"] = lr
         self.optimizer.step()
+        self.policy.version += 1
         self.optimizer.zero_grad()
         meter.mean("loss", loss)
         meter.mean("grad_norm", norm)
@@ -107,6 +108,7 @@ class Trainer:
             for name, tensor in self.parameters.items():
                 tensor.copy_(state["weights"][name])
         self.optimizer.load_state_dict(state["optimizer"])
+        self.policy.version += 1
 
     def export(self, folder: Path) -> None:
         """Writes a folder that plain transformers or PEFT loads."""

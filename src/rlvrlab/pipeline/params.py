@@ -12,7 +12,7 @@ from ruamel.yaml import YAML, YAMLError
 
 from rlvrlab.core.environment import Environment
 from rlvrlab.core.errors import UserError, first_line
-from rlvrlab.core.options import Options, Prompting, Runtime, parse
+from rlvrlab.core.options import Engine, Options, Prompting, Runtime, RuntimeOptions, parse
 from rlvrlab.core.recipe import Recipe
 from rlvrlab.core.seams import Reward
 from rlvrlab.data.options import DataOptions, DataSource, name_a_lone_set
@@ -69,6 +69,7 @@ class ArmEntry(Options):
     environment: Any = None
     rewards: list[Any] | None = Field(None, min_length=1)
     roles: Roles = {}
+    engine: Engine | None = None
     runtime: dict[str, Any] = {}
     train: dict[str, Any] = {}
     warmup: dict[str, Any] | None = None
@@ -108,7 +109,8 @@ class Params(Options):
     environment: Any = None
     rewards: list[Any] = Field(["math"], min_length=1)
     roles: Roles = {}
-    runtime: Runtime = Field(default_factory=Runtime)
+    engine: Engine = "auto"
+    runtime: RuntimeOptions = Field(default_factory=RuntimeOptions)
     train: TrainOptions = Field(default_factory=TrainOptions)
     evaluate: EvaluateOptions = Field(default_factory=EvaluateOptions)
     warmup: dict[str, Any] | None = None
@@ -189,7 +191,8 @@ class Params(Options):
             if name
             else Recipe([environment])
         )
-        model, runtime = entry.model or self.model, overlaid("runtime", entry.runtime)
+        model, engine = entry.model or self.model, entry.engine or self.engine
+        runtime = Runtime(**dict(overlaid("runtime", entry.runtime)), engine=engine, workers=train.workers)
         warmup = self._warmup(entry, model, where)
         return Arm(
             name or "", entry.methods, entry.init, model, warmup, data, prompt, rewards, roles, runtime, train, recipe

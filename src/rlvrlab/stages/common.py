@@ -34,13 +34,13 @@ class JobModels:
 
     @cached_property
     def service(self) -> Service:
-        from rlvrlab.engines.service import Service
+        from rlvrlab.engines.serving import serve
 
         if "model" not in self.job.inputs:
             raise UserError(f"a part of {self.job.name} calls a model that it did not declare. List it in `roles`.")
         folders = {"policy": self.job.input("model")} | self.job.inputs_under("role")
         options = self.job.options
-        service = Service(
+        service = serve(
             folders, Prompting.model_validate(options["prompt"]), Runtime.model_validate(options["runtime"])
         )
         service.ledger = self.ledger

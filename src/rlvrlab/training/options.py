@@ -27,6 +27,7 @@ class TrainOptions(Options):
     max_grad_norm: PositiveFloat | None = 1.0
     minibatches: PositiveInt = 1
     epochs: PositiveInt = 1
+    workers: PositiveInt = 1
 
     lora_rank: NonNegativeInt | None = 16  # 0 or null trains every weight
     lora_alpha: PositiveFloat | None = None  # twice the rank

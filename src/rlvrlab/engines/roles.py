@@ -1,0 +1,45 @@
+"""Models by role, wherever they run."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from rlvrlab.core.errors import UserError
+from rlvrlab.core.options import Prompting, Runtime
+from rlvrlab.core.service import Ledger
+from rlvrlab.engines.chat import Chat
+from rlvrlab.engines.chat_model import ChatModel
+from rlvrlab.engines.source import resolve
+
+
+class Roles:
+    """Opens each role's model when it is first used. `folders` gives the policy's, and any other role's."""
+
+    def __init__(self, folders: Mapping[str, Path], prompting: Prompting, runtime: Runtime) -> None:
+        self.folders = {"reference": folders["policy"], **folders}
+        self.prompting, self.runtime = prompting, runtime
+        self.ledger = Ledger()
+        self.models: dict[str, ChatModel] = {}
+
+    def __getitem__(self, role: str) -> ChatModel:
+        if role not in self.folders:
+            raise UserError(f"a method asked for the {role}, which has no model. Add roles: {{{role}: MODEL}}.")
+        if role not in self.models:
+            model = self.open(role)
+            if self.folders[role] != self.folders["policy"]:
+                model.shares_vocabulary = model.chat.tokenizer.get_vocab() == self["policy"].chat.tokenizer.get_vocab()
+                if model.shares_vocabulary:  # a base model would write on past the token that ends a tuned one's turn
+                    model.stop_ids |= self["policy"].stop_ids
+            self.models[role] = model
+        return self.models[role]
+
+    def open(self, role: str) -> ChatModel:
+        raise NotImplementedError
+
+    def chat(self, role: str) -> Chat:
+        prompting = self.prompting if role in ("policy", "reference") else Prompting()
+        chat = Chat(resolve(self.folders[role]), prompting)
+        if chat.images and prompting is not self.prompting:
+            policys = self["policy"].chat.images
+            if policys and type(policys.config) is type(chat.images.config):  # so that it can read the policy's tokens
+                chat.images.options = policys.options
+        return chat
