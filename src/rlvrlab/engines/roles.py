@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from rlvrlab.core.errors import UserError
 from rlvrlab.core.options import Prompting, Runtime
@@ -19,8 +20,11 @@ class Roles:
         self.prompting, self.runtime = prompting, runtime
         self.ledger = Ledger()
         self.models: dict[str, ChatModel] = {}
+        self.endpoints: Mapping[str, Any] = {}  # roles that a server plays: no engine opens them
 
     def __getitem__(self, role: str) -> ChatModel:
+        if role in self.endpoints:
+            return self.endpoints[role]
         if role not in self.folders:
             raise UserError(f"a method asked for the {role}, which has no model. Add roles: {{{role}: MODEL}}.")
         if role not in self.models:

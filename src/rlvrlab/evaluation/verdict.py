@@ -30,6 +30,8 @@ def sentences(summary: Row, name: str) -> list[str]:
     if rest := [row for row in between if row not in found]:
         among = "No other pair of trained models" if found else "No pair of trained models"
         said.append(f"{among} shows a detectable difference.{_could_have_seen(rest)}")
+    said += [_endpoint_sentence(summary, name, endpoint) for endpoint in summary.get("endpoints", ())]
+    said = list(filter(None, said))
     if any(not row["seed_noise_measured"] for row in over_base.values()):
         said.append("One seed: these verdicts count problem noise only. Seed noise was not measured.")
     if any(row["seeds"] == 2 for row in summary["results"]):
@@ -54,6 +56,21 @@ def _sentence(row: Row) -> str:
         f"{row['a']} is {row['verdict']} than {row['b']}: {row['from_format']:+.2f} from answering within the limit "
         f"and format, {row['from_correctness']:+.2f} from answering correctly."
     )
+
+
+def _endpoint_sentence(summary: Row, name: str, endpoint: str) -> str:
+    """Empty for a set that it was not evaluated on."""
+    others: dict[str, list[str]] = {}
+    for row in summary["comparisons"]:
+        if row["eval"] == name and endpoint in (row["a"], row["b"]):
+            other, lead = (row["b"], row["diff"]) if row["a"] == endpoint else (row["a"], -row["diff"])
+            is_level = row["verdict"] == "no detectable difference"
+            relation = (
+                "shows no detectable difference from" if is_level else f"is {'better' if lead > 0 else 'worse'} than"
+            )
+            others.setdefault(relation, []).append(other)
+    found = "; it ".join(f"{relation} {' and '.join(models)}" for relation, models in others.items())
+    return found and f"{endpoint}, an endpoint that serves {summary['endpoints'][endpoint]['model']}, {found}."
 
 
 def _could_have_seen(rows: list[Row]) -> str:

@@ -14,6 +14,7 @@ from rlvrlab.core.options import parse
 from rlvrlab.core.parts import Part
 from rlvrlab.core.seams import Buyer, Reward, StoredResponses, UsesSignals
 from rlvrlab.data.options import DataSource
+from rlvrlab.engines.endpoint.options import Endpoint
 from rlvrlab.engines.source import ADAPTER_CONFIG
 from rlvrlab.pipeline.before_training import BeforeTraining, sampler
 from rlvrlab.pipeline.job import CHECKED, SUMMARY
@@ -22,6 +23,8 @@ from rlvrlab.pipeline.model import Model
 from rlvrlab.pipeline.params import LAB, Arm, LabTasks, Params
 from rlvrlab.pipeline.recipes import measures_for, recipe_for
 from rlvrlab.pipeline.stage_set import StageSet, own_file, plain, variant
+
+TOKEN_ROLES = "reference", "teacher", "junior"  # they read the policy's tokens, which no endpoint can
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class Graph(StageSet):
         self.arms = {name: params.arm(name) for name in params.arms}
         self.checks: list[dict[str, Any]] = []
         self._models: dict[tuple[str, int], Model] = {}
+        self._endpoints: dict[str, Endpoint] = {}  # those that some stage calls
         self._visiting: list[str] = []
         self._sets: dict[str, EvalSet] = {}
         self._owners: dict[str, object] = {}  # what each eval set was first defined as
@@ -137,12 +141,24 @@ class Graph(StageSet):
             "pin", label, f"models/{label}", {}, [own_file(folder, "model") for folder in folders], model=model
         )
 
+    def _endpoint(self, name: str) -> str:
+        endpoint = self._endpoints[name] = self.params.endpoints[name]
+        return self.add("pin", f"endpoint-{name}", f"models/endpoints/{name}", {}, endpoint=endpoint.identity)
+
     def _roles(self, arm: Arm, parts: Iterable[Part], seed: int) -> dict[str, str]:
-        """The inputs for each role that these parts call. A role's model may be another arm."""
+        """The inputs for each role that these parts call. A role's model may be another arm, or an endpoint."""
         inputs: dict[str, str] = {}
+        parts = list(parts)
         for role in sorted({role for part in parts for role in part.roles} & arm.roles.keys()):
             name = arm.roles[role]
-            if name in self.arms or name in self.params.merges:
+            if name in self.params.endpoints:
+                if any(role in _token_roles(part) for part in parts):
+                    raise UserError(
+                        f"params.yaml: roles.{role}: this role reads the policy's tokens, and endpoint {name} gives "
+                        "only whole replies. Name a local model with the policy's tokenizer."
+                    )
+                inputs[f"role/{role}"] = self._endpoint(name)
+            elif name in self.arms or name in self.params.merges:
                 inputs |= self.model(name, seed, f"roles.{role}").as_input(f"role/{role}")
             elif name == self.top.model:
                 inputs |= self.start(self.top).as_input(f"role/{role}")
@@ -243,7 +259,7 @@ class Graph(StageSet):
                 "needs_answers": not (stored or buys)
                 and bool(rewards)
                 and all(reward.needs_answer for reward in rewards),
-                "device": (train or self.top).runtime.device,
+                "runtime": (train or self.top).runtime,
             }
         )
 
@@ -256,10 +272,13 @@ class Graph(StageSet):
             sets = tuple(dict.fromkeys((*untrained.get(name, model).sets, *model.sets)))
             untrained[name] = replace(model.base, name=name, asking=model.asking, sets=sets)
 
+        evaluated = {name: endpoint.identity for name, endpoint in self.params.endpoints.items() if endpoint.evaluate}
+        served = [Model(name, (self._endpoint(name),), "", base.asking, sets=base.sets) for name in evaluated]
+
         inputs = {f"problems/{name}": eval_set.problems for name, eval_set in self._sets.items()}
         inputs |= {f"headroom/{arm}": f"{folder}/stats.json" for arm, folder in self._headrooms.items()}
         rows = []
-        for model in (*untrained.values(), *trained):
+        for model in (*untrained.values(), *served, *trained):
             inputs |= {f"evaluation/{model.label}/{name}": self._evaluate(model, name) for name in model.sets}
             inputs |= {f"run/{run}": f"{run}/run.json" for run in model.runs}
             row = {"name": model.name, "seed": model.seed, "label": model.label, "baseline": baselines.get(model.name)}
@@ -270,7 +289,7 @@ class Graph(StageSet):
         cases = [json.loads(case) for case in sorted({json.dumps(plain(case)) for case in self.checks})]
         paths = "model", "expert", "problems", "unseen", "pool"
         read = {case[key]: case[key] for case in cases for key in paths if key in case}
-        self.add("check", "", CHECKED, read, cases=cases)
+        self.add("check", "", CHECKED, read, cases=cases, endpoints=self._endpoints)
         selected = {run: each for run, each in self._supervision.items() if each}
         inputs |= {each[key]: each[key] for each in selected.values() for key in ("pool", "stats", "labels")}
         merges = self._merges.for_report(baselines)
@@ -280,6 +299,7 @@ class Graph(StageSet):
             "evaluate": self.params.evaluation(),
             "selected": selected,
             "merges": merges,
+            "endpoints": evaluated,
         }
         self.add("report", "", SUMMARY.as_posix(), inputs, **options)
 
@@ -292,13 +312,18 @@ class Graph(StageSet):
         options, eval_set, runtime = self.params.evaluation(), self._sets[name], self.top.runtime
         inputs = model.as_input("model") | {"problems": eval_set.problems, "checked": CHECKED} | eval_set.roles
         measures = measures_for(options.measures)
+        if endpoint := self.params.endpoints.get(model.name):
+            measures = [measure for measure in measures if not _token_roles(measure)]
+            if "temperature" in endpoint.body:  # it is fixed, so any further setting would be mislabelled
+                options = options.model_copy(update={"temperature": options.temperature[:1], "greedy": False})
         inputs |= self._roles(self.top, [*measures, model.asking["environment"]], self.params.seeds[0])
         if model.base and any("reference" in measure.roles for measure in measures):
             inputs |= model.base.as_input("role/reference")
-        self.check(model, eval_set.problems, max(options.limits), [*eval_set.rewards, *measures])
-        if name == next(iter(self.top.data.eval)):  # a process of its own would cost more than the work
-            inputs["validation"] = self.validation
-            self.check(model, self.validation, max(options.limits))
+        if not endpoint:  # which has no tokenizer to check with, and is no candidate for best
+            self.check(model, eval_set.problems, max(options.limits), [*eval_set.rewards, *measures])
+            if name == next(iter(self.top.data.eval)):  # a process of its own would cost more than the work
+                inputs["validation"] = self.validation
+                self.check(model, self.validation, max(options.limits))
         if model.name in self.params.merges and runtime.dtype == "auto":
             runtime = runtime.model_copy(update={"dtype": "float32"})  # bfloat16 would round a merge's changes away
         return self.add(
@@ -312,6 +337,11 @@ class Graph(StageSet):
             measures=measures,
             **model.asking,
         )
+
+
+def _token_roles(part: Part) -> frozenset[str]:
+    """Those of its roles that have such a name, or that its option of such a name points at."""
+    return part.roles & {*TOKEN_ROLES, *(str(getattr(part, option, "")) for option in TOKEN_ROLES)}
 
 
 def _reading(arm: Arm) -> dict[str, Any]:

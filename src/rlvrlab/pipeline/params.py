@@ -7,7 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 from ruamel.yaml import YAML, YAMLError
 
 from rlvrlab.core.environment import Environment
@@ -16,6 +24,7 @@ from rlvrlab.core.options import Engine, Options, Prompting, Runtime, RuntimeOpt
 from rlvrlab.core.recipe import Recipe
 from rlvrlab.core.seams import Reward
 from rlvrlab.data.options import DataOptions, DataSource, name_a_lone_set
+from rlvrlab.engines.endpoint.options import Endpoint
 from rlvrlab.evaluation.options import EvaluateOptions, HeadroomOptions
 from rlvrlab.pipeline.recipes import environment_for, recipe_for, rewards_for
 from rlvrlab.training.options import NO_STEP_LIMIT, TrainOptions
@@ -54,8 +63,19 @@ def _as_list(given: Any) -> Any:
     return given if isinstance(given, list) else [given]
 
 
+def _not_an_address(given: Any) -> Any:
+    """Does not repeat it, since it may hold a key."""
+    if isinstance(given, dict | list) or "://" in str(given):
+        raise ValueError(
+            "expected a model's name. A server goes under endpoints: {NAME: {url: URL, model: MODEL}}, "
+            "and its NAME can then fill a role that only generates."
+        )
+    return given
+
+
 ModelName = Annotated[str, AfterValidator(_check_model_name)]
-Roles = dict[Annotated[str, AfterValidator(check_name)], str]
+NamedModel = Annotated[str, BeforeValidator(_not_an_address)]
+Roles = dict[Annotated[str, AfterValidator(check_name)], NamedModel]
 
 
 class ArmEntry(Options):
@@ -63,7 +83,7 @@ class ArmEntry(Options):
 
     methods: list[Any] = ["grpo"]
     init: str | None = None
-    model: str | None = None
+    model: NamedModel | None = None
     data: dict[str, Any] = {}
     prompt: dict[str, Any] = {}
     environment: Any = None
@@ -103,12 +123,13 @@ class Warmup(Options):
 
 
 class Params(Options):
-    model: str = Field(min_length=1)
+    model: NamedModel = Field(min_length=1)
     data: DataOptions
     prompt: Prompting = Field(default_factory=Prompting)
     environment: Any = None
     rewards: list[Any] = Field(["math"], min_length=1)
     roles: Roles = {}
+    endpoints: dict[ModelName, Endpoint] = {}
     engine: Engine = "auto"
     runtime: RuntimeOptions = Field(default_factory=RuntimeOptions)
     train: TrainOptions = Field(default_factory=TrainOptions)
@@ -130,6 +151,13 @@ class Params(Options):
             return {str(name): {} if entry is None else entry for name, entry in given.items()}
         return {} if given is None else given
 
+    @field_validator("endpoints", mode="before")
+    @classmethod
+    def _are_named(cls, given: Any) -> Any:
+        if given is not None and (not isinstance(given, dict) or isinstance(given.get("url"), str)):
+            raise ValueError("give each a name: endpoints: {NAME: {url: URL, model: MODEL}}.")
+        return given or {}
+
     @field_validator("seeds")
     @classmethod
     def _distinct(cls, seeds: list[int]) -> list[int]:
@@ -141,6 +169,15 @@ class Params(Options):
     def _names_are_distinct(self) -> Self:
         if clash := self.arms.keys() & self.merges.keys():
             raise ValueError(f"{min(clash)} names both an arm and a merge. Rename one.")
+        if clash := self.endpoints.keys() & {*self.arms, *self.merges}:
+            raise ValueError(f"{min(clash)} names both an endpoint and an arm or a merge. Rename one.")
+        starts = {self.model, *(name for arm in self.arms.values() for name in (arm.model, arm.init))}
+        starts |= {name for merge in self.merges.values() for name in (*merge.arms, merge.base)}
+        if served := [name for name in self.endpoints if name in starts]:
+            raise ValueError(
+                f"{served[0]} is an endpoint, which has no weights to train or merge. "
+                "Name a local model there. To evaluate the endpoint, give it evaluate: true."
+            )
         if not self.data.eval:
             raise ValueError("data.eval is empty. Name a set to evaluate on: eval: {test: FILE}.")
         return self

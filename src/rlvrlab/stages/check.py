@@ -16,9 +16,11 @@ from rlvrlab.engines.kinship import require_descent
 from rlvrlab.engines.source import require_safetensors, resolve
 from rlvrlab.engines.weights import Weights
 from rlvrlab.pipeline.job import Job
+from rlvrlab.stages.common import check_keys
 
 
 def check(job: Job) -> None:
+    check_keys(job)
     for case in job.options["cases"]:
         if "unseen" in case:
             _check_unseen(case)
@@ -28,10 +30,14 @@ def check(job: Job) -> None:
         elif "merged" in case:
             require_safetensors(resolve(Path(case["model"])))
         else:
-            choose_device(Runtime(device=case["device"]))
+            _check_runtime(Runtime.model_validate(case["runtime"]))
             chat = Chat(resolve(Path(case["model"])), Prompting.model_validate(case["prompt"]))
             check_problems(case, read_problems(Path(case["problems"])), chat)
     write_json(job.out, {})  # always the same, so that checking again reruns nothing
+
+
+def _check_runtime(runtime: Runtime) -> None:
+    choose_device(runtime)
 
 
 def _check_unseen(case: dict[str, Any]) -> None:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rlvrlab.core.errors import UserError
-from rlvrlab.core.files import write_json
+from rlvrlab.core.files import read_json, write_json
 from rlvrlab.core.grading import grade
 from rlvrlab.core.options import Prompting, Runtime, Sampling
 from rlvrlab.core.parts import Context, Table
@@ -18,19 +19,31 @@ from rlvrlab.core.seams import Grader, Reward
 from rlvrlab.core.service import Ledger, Model
 from rlvrlab.data.large_tables import LargeTable
 from rlvrlab.data.tables import read_table
-from rlvrlab.pipeline.job import COST, Job
+from rlvrlab.engines.endpoint.model import EndpointModel
+from rlvrlab.engines.endpoint.options import POINTER, Endpoint
+from rlvrlab.pipeline.job import COST, STATE, Job
 
 if TYPE_CHECKING:
     from rlvrlab.engines.service import Service
 
+REPLIES = STATE / "replies"
+
 
 class JobModels:
-    """A job's models, and what it has spent. Imports torch only if a part asks for a model."""
+    """A job's models, and what it has spent. Imports torch only if a part asks for a local model."""
 
     def __init__(self, job: Job) -> None:
         self.job = job
         self.ledger = Ledger()
         self.labels: set[str] = set()
+        folders = ({"policy": job.input("model")} if "model" in job.inputs else {}) | job.inputs_under("role")
+        self.endpoints = {role: self._endpoint(role, at) for role, at in folders.items() if (at / POINTER).exists()}
+        self._folders = {role: folder for role, folder in folders.items() if role not in self.endpoints}
+
+    def _endpoint(self, role: str, folder: Path) -> EndpointModel:
+        """How to call it comes from the plan of `check`, whose output never changes, so that it reruns nothing."""
+        settings = Job.read("check").options["endpoints"][folder.name] | read_json(folder / POINTER)
+        return EndpointModel(role, folder.name, Endpoint.model_validate(settings), REPLIES, self.ledger)
 
     @cached_property
     def service(self) -> Service:
@@ -38,15 +51,21 @@ class JobModels:
 
         if "model" not in self.job.inputs:
             raise UserError(f"a part of {self.job.name} calls a model that it did not declare. List it in `roles`.")
-        folders = {"policy": self.job.input("model")} | self.job.inputs_under("role")
+        # A service needs a policy. Where that is an endpoint, a local judge stands in, and is never asked as one.
+        folders = {"policy": next(iter(self._folders.values()))} | self._folders
         options = self.job.options
         service = serve(
             folders, Prompting.model_validate(options["prompt"]), Runtime.model_validate(options["runtime"])
         )
         service.ledger = self.ledger
+        service.endpoints = {role: model for role, model in self.endpoints.items() if role != "policy"}
         return service
 
     def __getitem__(self, role: str) -> Model:
+        if role in self.endpoints:
+            return self.endpoints[role]
+        if "policy" in self.endpoints and role not in self._folders:
+            raise UserError(f"{self.job.name}: a part asked for the {role}, and an endpoint has none. Add it to roles.")
         return self.service[role]
 
     def charge(self) -> dict[str, float]:
@@ -63,7 +82,7 @@ class JobModels:
         return grade_and_count
 
     def piece_size(self, samples: int) -> int:
-        return max(1, self.service["policy"].rollouts_at_once // samples)
+        return max(1, (self.endpoints.get("policy") or self.service["policy"]).rollouts_at_once // samples)
 
     def pieces(self, problems: list[Problem], samples: int, note: str = "") -> Iterator[list[Problem]]:
         """Bounds memory, and shows progress."""
@@ -72,6 +91,11 @@ class JobModels:
             for start in range(0, len(problems), size):
                 yield (piece := problems[start : start + size])
                 advance(len(piece), note)
+
+
+def check_keys(check: Job) -> None:
+    for name, settings in check.options["endpoints"].items():
+        Endpoint.model_validate(settings).key(name)
 
 
 def context_of(job: Job, models: JobModels, sampling: Sampling | None = None) -> Context:

@@ -66,7 +66,10 @@ def _sweep(
     step: int | None,
     measured: Measured | None = None,
 ) -> Iterator[pl.DataFrame]:
-    """Samples once at the highest limit, and cuts for the lower ones. An episode cannot be cut, and is played again."""
+    """Samples once at the highest limit, and cuts for the lower ones.
+
+    An episode cannot be cut, nor can an endpoint's text, so those are sampled again.
+    """
     rewards, parts = rewards_of(models.job), [build(spec) for spec in models.job.options["measures"]]
 
     def same_answer(first: str, second: str) -> bool:
@@ -80,7 +83,9 @@ def _sweep(
             whole = sample_groups(piece, samples, longest)
             for limit in options.limits:
                 context = replace(longest, sampling=options.sampling(temperature, limit))
-                if isinstance(context.environment, Interactive) and limit < max(options.limits):
+                if limit == max(options.limits):
+                    batch = [[replace(rollout) for rollout in group] for group in whole]
+                elif isinstance(context.environment, Interactive) or "policy" in models.endpoints:
                     batch = sample_groups(piece, samples, context)
                 else:
                     batch = cut(whole, limit, models["policy"])

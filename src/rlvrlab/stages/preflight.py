@@ -20,6 +20,7 @@ from rlvrlab.evaluation.options import EvaluateOptions
 from rlvrlab.pipeline import plan
 from rlvrlab.pipeline.job import Job
 from rlvrlab.pipeline.params import LAB
+from rlvrlab.stages.common import check_keys
 from rlvrlab.stages.prepare import prepare_in_memory
 from rlvrlab.stages.warmup import build_lab_model
 
@@ -28,6 +29,9 @@ PROMPTS_FOR_THE_MEAN = 1000
 
 def preflight() -> None:
     jobs = plan.jobs()
+    for job in jobs:
+        if job.kind == "check":
+            check_keys(job)
     print(f"params.yaml: valid, {len(jobs)} stages.")
     with TemporaryDirectory() as scratch:
         rehearsal = _Rehearsal(jobs, Path(scratch))
@@ -107,6 +111,8 @@ class _Rehearsal:
 
     def _cost(self, job: Job, key: str, responses: int, new_tokens: int) -> Counter[str]:
         place = self._key(job.inputs["model"], job.options["prompt"], self._prepared(job.inputs[key]))
+        if "endpoint" in self._untrained(job.inputs["model"]).options:  # a local model's count is the estimate
+            place = next(known for known in self.prompt_tokens if known[1:] == place[1:])
         prompt = round(responses * self.prompt_tokens[place]) if responses else 0
         return Counter(responses=responses, prompt=prompt, generated=responses * new_tokens)
 

@@ -41,6 +41,7 @@ def report(job: Job) -> None:
     comparisons = [row for evaluation in evaluations for row in evaluation.comparisons()]
     arms = {name: each for name, each in seeds.items() if each[0]["folder"] in runs}
     sweep = [row for evaluation in evaluations for row in evaluation.sweep()]
+    endpoints = job.options.get("endpoints", {})
     summary = _finite(
         {
             "samples": options.samples if options.temperature[0] else 1,
@@ -48,7 +49,8 @@ def report(job: Job) -> None:
             "comparisons": comparisons,
             "measures": measured,
             "sweep": [row | {"generated": _spent(row, seeds[row["model"]], spent)} for row in sweep],
-            "best": _best(job, seeds),
+            "endpoints": endpoints,
+            "best": _best(job, {name: each for name, each in seeds.items() if name not in endpoints}),
             "headroom": {arm: read_json(path)["stats"] for arm, path in job.inputs_under("headroom").items()},
             "selection": {
                 name: labels.over_seeds([_selection(job.options["selected"][seed["folder"]]) for seed in each])
