@@ -235,6 +235,15 @@ def test_a_server_that_ignores_the_limit_is_warned_of_once(server, connect, caps
     assert capsys.readouterr().err.count("past a limit of 5") == 1
 
 
+def test_a_server_that_seems_to_ignore_the_temperature_is_warned_of(server, connect, capsys):
+    ask(connect(), range(17))
+    server.play(completion("always"))
+    ask(connect(), range(17), temperature=0)
+    assert not capsys.readouterr().err
+    ask(connect(), range(17), temperature=0.7)
+    assert "heeds the temperature" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("key_env", [None, "TEST_KEY"])
 def test_nothing_meant_for_openai_is_sent_unasked(server, connect, monkeypatch, key_env):
     with serving() as other:

@@ -240,6 +240,7 @@ def test_a_real_server_answers_as_the_same_weights_do_here(real_server, tmp_path
     assert greedy == write(local, prompts, temperature=0, max_new_tokens=12)
     assert len({stop for _, stop, _ in greedy}) == 2
     assert served.ledger["writer/generated"] == local.ledger["policy/generated"]
-    assert len(set(write(served, ["1+2="] * 8, max_new_tokens=6))) > 4
+    sampled = connect(body={"generation_config": '{"do_sample": true}'})
+    assert len(set(write(sampled, ["1+2="] * 8, max_new_tokens=6))) > 4
     with pytest.raises(UserError, match="endpoint served"):
         write(connect(url=url.removesuffix("/v1")), ["1"])

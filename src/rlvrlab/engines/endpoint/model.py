@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 SEEDS = 2**31  # some servers take no more
 ROUNDS_AT_ONCE = 32  # connections idle while a piece's last replies come, so a piece fills them many times
+SUSPICIOUS_REPEATS = 16
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class EndpointModel:
         self.role, self.name, self.endpoint, self.ledger = role, name, endpoint, ledger
         self.replies, self.turns = Replies(cache), EndpointTurns()
         self.rollouts_at_once = ROUNDS_AT_ONCE * endpoint.concurrency
-        self._has_warned = False
+        self._warned: set[str] = set()
 
     @cached_property
     def client(self) -> Client:
@@ -66,6 +67,11 @@ class EndpointModel:
         replies = {q.file: reply for q in questions if (reply := self.replies.read(q.file))}
         if unanswered := {q.file: q for q in questions if q.file not in replies}:
             replies |= self._ask(list(unanswered.values()))
+        # Some servers take a temperature, and stay greedy.
+        repeats = len(replies) - (prompts := len({request.context for request in requests}))
+        texts = {(r.context, replies[q.file].text) for r, q in zip(requests, questions, strict=True)}
+        if repeats >= SUSPICIOUS_REPEATS and len(texts) == prompts and questions[0].fields.get("temperature"):
+            self._warn_once("greedy", "gave each prompt's samples the same text. Check that it heeds the temperature")
         return [self._rollout(r, replies[q.file], sampling) for r, q in zip(requests, questions, strict=True)]
 
     def _question(self, request: Request, sampling: Sampling) -> Question:
@@ -115,16 +121,18 @@ class EndpointModel:
         self.ledger[f"{self.role}/prompted"] += reply.prompt_tokens
         self.ledger[f"{self.role}/generated"] += reply.tokens
         room = sampling.max_new_tokens - request.written
-        if reply.tokens > room + 1 and not self._has_warned:  # some count the end token on top
-            self._has_warned = True
-            print(
-                f"warning: endpoint {self.name} wrote {reply.tokens} tokens, past a limit of {room}.", file=sys.stderr
-            )
+        if reply.tokens > room + 1:  # some count the end token on top
+            self._warn_once("limit", f"wrote {reply.tokens} tokens, past a limit of {room}")
         placeholder = self.turns.placeholder(reply) if self.role == "policy" else -1  # no other plays episodes
         text = "\n".join(filter(None, [reply.text, *(f"{call.name} {call.arguments}" for call in reply.calls)]))
         tokens, logprobs = np.full(reply.tokens, placeholder), np.full(reply.tokens, np.nan)
         stop = Stop.TRUNCATED if reply.truncated else Stop.FINISHED
         return Rollout.single_turn(request.problem, request.context, tokens, logprobs, stop, text)
+
+    def _warn_once(self, kind: str, words: str) -> None:
+        if kind not in self._warned:
+            self._warned.add(kind)
+            print(f"warning: endpoint {self.name} {words}.", file=sys.stderr)
 
     def require_policys_vocabulary(self) -> None:
         if self.role != "policy":
