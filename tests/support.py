@@ -21,7 +21,7 @@ from rlvrlab.core.parts import Step
 from rlvrlab.core.records import ADVANTAGE, Grade, Problem, Rollout, flatten
 from rlvrlab.core.seams import Reward
 from rlvrlab.core.service import Request
-from rlvrlab.engines.service import Service
+from rlvrlab.engines import serving
 from rlvrlab.methods.baselines.parametrisations import Full, Lora
 from rlvrlab.pipeline import plan, workspace
 from rlvrlab.pipeline.recipes import recipe_for
@@ -78,7 +78,8 @@ def save_tiny_model(folder, kind="llama", vocabulary=VOCABULARY, seed=0, **setti
 
 
 def serve(folder, prompting=None, roles=None, **runtime):
-    return Service({"policy": folder} | (roles or {}), prompting or Prompting(), Runtime(**{"device": "cpu"} | runtime))
+    folders = {"policy": folder} | (roles or {})
+    return serving.serve(folders, prompting or Prompting(), Runtime(**{"device": "cpu"} | runtime))
 
 
 def trainer_for(folder, parametrisation=FULL, **runtime):

@@ -10,8 +10,8 @@ from support import POOL, StartsLow, load_plain, make_run, plain_logprobs, sampl
 from rlvrlab.core.errors import UserError
 from rlvrlab.core.records import ADVANTAGE, flatten
 from rlvrlab.core.seams import Transform
+from rlvrlab.engines import state
 from rlvrlab.methods.baselines.on_policy import ShuffledEpochs
-from rlvrlab.training import checkpoints
 from rlvrlab.training.checkpoints import Checkpoints
 from rlvrlab.training.options import TrainOptions
 
@@ -100,7 +100,7 @@ def test_a_kill_while_saving_leaves_the_last_checkpoint_whole(tmp_path, monkeypa
         assert store.steps(9) == [1]
         raise Killed
 
-    monkeypatch.setattr(checkpoints, "save_file", half_written)
+    monkeypatch.setattr(state, "save_file", half_written)
     with pytest.raises(Killed):
         store.save(2, {"x": torch.zeros(2)})
     assert store.steps(9) == [1] and store.load(1)["x"].tolist() == [1, 1]
@@ -108,7 +108,7 @@ def test_a_kill_while_saving_leaves_the_last_checkpoint_whole(tmp_path, monkeypa
 
 def test_checkpoints_hold_json_and_safetensors_and_refuse_objects(tiny, tmp_path):
     make_run(tiny()).train(tmp_path)
-    assert {path.name for path in tmp_path.glob("*/*")} == {"state.json", "tensors.safetensors"}
+    assert {path.name for path in tmp_path.rglob("*") if path.is_file()} == {"state.json", "tensors.safetensors"}
     assert sorted(path.name for path in tmp_path.iterdir()) == ["checkpoint-3", "checkpoint-4"]
     with pytest.raises(UserError, match="state_dict holds a StartsLow"):
         Checkpoints(tmp_path).save(5, {"part": StartsLow()})
@@ -119,7 +119,7 @@ def test_a_nan_stops_the_run_with_the_last_good_checkpoint_intact(tiny, tmp_path
     with pytest.raises(UserError, match=r"after step 2: .*NaN.*checkpoint-2"):
         run.train(tmp_path / "bad")
     good.train(tmp_path / "good")
-    saved = Checkpoints(tmp_path / "bad").load(2)["trainer"]["weights"]
+    saved = state.load(tmp_path / "bad/checkpoint-2/trainer")["weights"]
     assert torch.equal(torch.cat([tensor.flatten() for tensor in saved.values()]), weights(good))
 
 

@@ -24,6 +24,12 @@ class Meter:
         """The metric is the sum of all amounts given under this name."""
         self.sums[name] = self.sums.get(name, 0.0) + amount
 
+    def merge(self, other: "Meter") -> None:
+        """As if all that `other` was given had been given here."""
+        for own, others in ((self.sums, other.sums), (self.counts, other.counts)):
+            for name, amount in others.items():
+                own[name] = own.get(name, 0.0) + amount
+
     def values(self) -> dict[str, float]:
         return {metric_name(name): total / self.counts.get(name, 1) for name, total in sorted(self.sums.items())}
 

@@ -102,6 +102,14 @@ def _import_file(file: Path) -> ModuleType:
     return sys.modules[name]
 
 
+def path_in_own_file(value: Any) -> str | None:
+    """The path that `load` finds a class or function by, if it is from a user's file, which no import would find."""
+    home, name = str(getattr(value, "__module__", "")), getattr(value, "__qualname__", "")
+    if home.startswith(_FILE_MODULE) and getattr(sys.modules[home], name, None) is value:
+        return f"{sys.modules[home].__file__}:{name}"
+    return None
+
+
 def describe(part: Part) -> PartSpec:
     home = type(part).__module__
     if home.startswith(_FILE_MODULE):

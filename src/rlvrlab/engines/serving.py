@@ -2,10 +2,15 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import cast
 
 from rlvrlab.core.options import Prompting, Runtime
 from rlvrlab.engines.service import Service
 
 
 def serve(folders: Mapping[str, Path], prompting: Prompting, runtime: Runtime) -> Service:
-    return Service(folders, prompting, runtime)
+    if runtime.workers == 1 and runtime.address is None:
+        return Service(folders, prompting, runtime)
+    from rlvrlab.engines.cluster.service import RayService
+
+    return cast(Service, RayService(folders, prompting, runtime))  # it has all of that but `gradients`

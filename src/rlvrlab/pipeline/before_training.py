@@ -104,6 +104,8 @@ class BeforeTraining:
             sampler(self.params.arm(None)),
             self.roles([signal, self.arm.environment]),
         )
+        # Arms that differ only in their workers share a profile, so it has the top level's.
+        own["runtime"] = own["runtime"].model_copy(update={"workers": shared["runtime"].workers})
         if not any(each.generates for each in (signal, *_signals([signal]))):
             del own["sampling"]
         inputs = self.start.as_input("model") | {"checked": CHECKED} | roles | self._profiles([signal])

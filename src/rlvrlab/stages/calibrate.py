@@ -16,6 +16,8 @@ from rlvrlab.stages.common import JobModels, context_of
 
 
 def calibrate(job: Job) -> None:
+    here = job.options["runtime"] | {"workers": 1, "address": None}  # a calibration is handed every gradient
+    job = replace(job, options=job.options | {"runtime": here})
     calibration, models = build(job.options["calibration"]), JobModels(job)
     expert = models.service.gradients()
     context = replace(context_of(job, models), stream=(job.kind, job.options["seed"]))

@@ -18,6 +18,7 @@ from rlvrlab.core.seams import Signal, Survey
 from rlvrlab.data import large_tables
 from rlvrlab.data.large_tables import Row
 from rlvrlab.data.tables import open_parquet, stream_problems, write_rows
+from rlvrlab.engines.cluster.restarts import restarting
 from rlvrlab.pipeline.job import Job
 from rlvrlab.stages.common import JobModels, context_of
 from rlvrlab.stages.scratch import scratch_folder
@@ -32,6 +33,10 @@ class Work:
 
 
 def profile(job: Job) -> None:
+    restarting(job.name, lambda: _profile(job))
+
+
+def _profile(job: Job) -> None:
     signal, models = build(job.options["signal"]), JobModels(job)
     context = context_of(job, models)
     with scratch_folder(job) as scratch:

@@ -18,11 +18,11 @@ FINISHED = "finished"
 def run_key(job: Job) -> str:
     """A hash of all that the work up to any one point depends on."""
     options = deepcopy(job.options)
-    # These change results by rounding at most, and are what one changes after running out of memory.
-    for key in ("micro_batch_tokens", "sample_batch_tokens", "activation_checkpointing"):
+    # These change results by rounding at most, and are what one changes after running out of memory or machines.
+    for key in ("micro_batch_tokens", "sample_batch_tokens", "activation_checkpointing", "workers", "address"):
         del options["runtime"][key]
     if train := options.get("train"):
-        del train["checkpoint_every"]
+        del train["checkpoint_every"], train["workers"]
         if train["schedule"] == "constant":  # step n does not depend on how many follow
             del train["steps"]
     return digest(options, job.code, {name: digest_path(Path(path)) for name, path in job.inputs.items()})

@@ -19,6 +19,7 @@ from rlvrlab.core.registry import build
 from rlvrlab.data import lab, shapes, sources
 from rlvrlab.data.options import DataSource
 from rlvrlab.data.tables import read_problems
+from rlvrlab.engines.cluster.restarts import restarting
 from rlvrlab.pipeline.job import Job
 from rlvrlab.pipeline.params import SHAPES
 from rlvrlab.stages.scratch import run_key, scratch_folder
@@ -30,14 +31,14 @@ HINTED_PICTURES = 0.3
 
 def warmup(job: Job) -> None:
     if job.options["lab"] is None:
-        return _warm_up(job, job.out)
+        return restarting(job.name, lambda: _warm_up(job, job.out))
     # Lab models are small, and many workspaces start from the same one.
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "rlvrlab", "warmups")
     cached = cache / digest(run_key(job), job.options["train"])
     cache.mkdir(parents=True, exist_ok=True)
     with FileLock(cached.with_suffix(".lock")):
         if not cached.exists():
-            _warm_up(job, cached)
+            restarting(job.name, lambda: _warm_up(job, cached))
     with atomic_folder(job.out) as out:
         shutil.copytree(cached, out, dirs_exist_ok=True)
 
@@ -49,7 +50,7 @@ def build_lab_model(folder: Path, options: dict[str, Any]) -> None:
 
 
 def _warm_up(job: Job, destination: Path) -> None:
-    from rlvrlab.engines.service import Service
+    from rlvrlab.engines.serving import serve
     from rlvrlab.training.run import Run
 
     options = TrainOptions.model_validate(job.options["train"])
@@ -59,17 +60,9 @@ def _warm_up(job: Job, destination: Path) -> None:
         start = job.input("model") if "model" in job.inputs else scratch / "random"
         if "model" not in job.inputs:
             build_lab_model(start, job.options["lab"])
-        prompting, runtime = (
-            Prompting.model_validate(job.options["prompt"]),
-            Runtime.model_validate(job.options["runtime"]),
-        )
-        run = Run(
-            recipe,
-            options,
-            Service({"policy": start}, prompting, runtime),
-            0,
-            pool,
-        )
+        prompting = Prompting.model_validate(job.options["prompt"])
+        runtime = Runtime.model_validate(job.options["runtime"] | {"workers": options.workers})
+        run = Run(recipe, options, serve({"policy": start}, prompting, runtime), 0, pool)
         run.train(scratch, job.name)
         with atomic_folder(destination) as out:
             run.export(scratch, out)

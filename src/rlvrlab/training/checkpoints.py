@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from safetensors.torch import load_file, save_file
+from rlvrlab.core.files import atomic_folder, remove_folder
+from rlvrlab.engines import state
+from rlvrlab.engines.trainer import Trainer
 
-from rlvrlab.core.files import atomic_folder, read_json, remove_folder, write_json
-from rlvrlab.training.state import decode, encode
-
+TRAINER = "trainer"
 KEPT = 2  # the newest may hold weights that are finite and yet about to diverge
 
 
@@ -22,15 +22,17 @@ class Checkpoints:
         found = (int(path.name.removeprefix("checkpoint-")) for path in self.folder.glob("checkpoint-*"))
         return sorted(step for step in found if step <= up_to)
 
-    def save(self, step: int, state: dict[str, Any]) -> None:
-        plain, tensors = encode(state)
+    def save(self, step: int, run: dict[str, Any], trainer: Trainer | None = None) -> None:
+        """The trainer writes a folder of its own, so that its weights need not pass through this process."""
         with atomic_folder(self.path(step)) as folder:
-            write_json(folder / "state.json", {"state": plain})
-            save_file(tensors, folder / "tensors.safetensors")
+            state.save(run, folder)
+            if trainer:
+                trainer.save(folder / TRAINER)
         for old in self.steps(step)[:-KEPT]:
             remove_folder(self.path(old))
 
-    def load(self, step: int) -> dict[str, Any]:
-        tensors = load_file(self.path(step) / "tensors.safetensors")
-        state: dict[str, Any] = decode(read_json(self.path(step) / "state.json")["state"], tensors)
-        return state
+    def load(self, step: int, trainer: Trainer | None = None) -> dict[str, Any]:
+        run: dict[str, Any] = state.load(self.path(step))
+        if trainer:
+            trainer.load(self.path(step) / TRAINER)
+        return run

@@ -66,7 +66,7 @@ class Run:
         """Trains to the last step, from the newest checkpoint in `scratch` if there is one."""
         options, checkpoints = self.options, Checkpoints(scratch)
         if saved := checkpoints.steps(options.steps):
-            self.load_state_dict(checkpoints.load(saved[-1]))
+            self.load_state_dict(checkpoints.load(saved[-1], self.trainer))
             print(f"{title}: resuming after step {self.done}", file=sys.stderr)
         elif self.is_over():
             raise UserError(
@@ -87,7 +87,7 @@ class Run:
                         with atomic_folder(scratch / f"step-{self.done}") as folder:
                             self.trainer.export(folder)
                     if self.done % options.checkpoint_every == 0 or self.is_over():
-                        checkpoints.save(self.done, self.state_dict())
+                        checkpoints.save(self.done, self.state_dict(), self.trainer)
                     log(self.done, metrics)
                     advance(self._progress()[0] - before, _note(metrics))
                     before = self._progress()[0]
@@ -125,7 +125,7 @@ class Run:
         lr = self.options.lr_at(step.number, spent)
         self.loop.run(step, lr)
         seconds = time.perf_counter() - started
-        if not all(tensor.isfinite().all() for tensor in self.trainer.parameters.values()):
+        if not self.trainer.is_finite():
             raise Diverged("the weights are NaN or infinite")
         self.done += 1
         timings = {"seconds": seconds, "tokens_per_second": (generated(ledger) - spent) / seconds}
@@ -167,6 +167,7 @@ class Run:
         )
 
     def state_dict(self) -> dict[str, Any]:
+        """All but the trainer's."""
         return {
             "done": self.done,
             "history": self.history,
@@ -175,7 +176,6 @@ class Run:
             "labels": sorted(self.labels),
             "book": vars(self.book),
             "parts": [part.state_dict() for part in self.recipe.parts],
-            "trainer": self.trainer.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -185,7 +185,6 @@ class Run:
         self.service.ledger.update(state["ledger"])
         for part, part_state in zip(self.recipe.parts, state["parts"], strict=True):
             part.load_state_dict(part_state)
-        self.trainer.load_state_dict(state["trainer"])
 
     def _step(self, number: int) -> Step:
         return Step(

@@ -1,18 +1,61 @@
-"""A run's state as JSON and tensors, keeping what plain JSON would lose: arrays, tuples, keys and our records."""
+"""State as JSON and safetensors, keeping what plain JSON would lose: arrays, tuples, keys and our records."""
 
+import warnings
+from collections.abc import Callable
 from dataclasses import fields
 from enum import Enum
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from safetensors.torch import load_file, save_file
 
 from rlvrlab.core.errors import UserError
+from rlvrlab.core.files import read_json, write_json
 from rlvrlab.core.images import Image
 from rlvrlab.core.records import Action, Call, Exchange, Label, Origin, Problem, Rollout, Stop
 
 KINDS = {kind.__name__: kind for kind in (Action, Call, Exchange, Image, Label, Origin, Problem, Rollout, Stop)}
 LEFT_OUT = "parent", "episode"  # of a rollout: it can be trained on again, but cannot go on
+STRUCTURE, TENSORS = "state.json", "tensors.safetensors"
+
+
+def save(state: Any, folder: Path) -> None:
+    plain, tensors = encode(state)
+    write_json(folder / STRUCTURE, {"state": plain})
+    save_file({name: tensor.cpu() for name, tensor in tensors.items()}, folder / TENSORS)
+
+
+def load(folder: Path) -> Any:
+    """With whole tensors, however they were saved."""
+    if not (folder / TENSORS).exists():
+        return load_shards(folder, lambda size, dtype: torch.empty(size, dtype=dtype))
+    tensors = {name: tensor.clone() for name, tensor in load_file(folder / TENSORS).items()}
+    return decode(read_json(folder / STRUCTURE)["state"], tensors)
+
+
+def save_shards(state: Any, folder: Path) -> None:
+    """All workers call it together, and each writes one file."""
+    from torch.distributed import checkpoint
+
+    plain, tensors = encode(state)
+    checkpoint.save(tensors, storage_writer=checkpoint.HuggingFaceStorageWriter(str(folder), save_distributed=True))
+    if not torch.distributed.get_rank():
+        write_json(folder / STRUCTURE, {"state": plain})
+
+
+def load_shards(folder: Path, empty: Callable[[torch.Size, torch.dtype], torch.Tensor]) -> Any:
+    """Reads just the part of each tensor that `empty` makes room for, from one file or from many."""
+    from torch.distributed import checkpoint
+
+    plain, reader = read_json(folder / STRUCTURE)["state"], checkpoint.HuggingFaceStorageReader(str(folder))
+    stored: dict[str, Any] = reader.read_metadata().state_dict_metadata
+    tensors = {name: empty(each.size, each.properties.dtype) for name, each in stored.items()}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "torch.distributed is disabled")  # no worker needs another to read
+        checkpoint.load(tensors, storage_reader=reader, no_dist=True)
+    return decode(plain, tensors)
 
 
 def encode(state: Any) -> tuple[Any, dict[str, torch.Tensor]]:
@@ -35,7 +78,7 @@ class _Encoder:
     def encode(self, value: Any) -> Any:
         match value:
             case torch.Tensor():
-                self.tensors[name := str(len(self.tensors))] = value.cpu().contiguous()
+                self.tensors[name := str(len(self.tensors))] = value.contiguous()
                 return {"tensor": name}
             case np.ndarray():
                 kind, start = value.dtype.name, self._lengths.get(value.dtype.name, 0)
@@ -88,7 +131,7 @@ def decode(plain: Any, tensors: dict[str, torch.Tensor]) -> Any:
             case {"dict": pairs}:
                 return dict(decoded(pairs))
             case {"tensor": name}:
-                return tensors[name].clone()
+                return tensors[name]
             case {"array": [kind, start, shape]}:
                 return tensors[kind].numpy()[start : start + int(np.prod(shape))].reshape(shape).copy()
             case {"problem": place}:
