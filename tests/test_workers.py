@@ -33,6 +33,7 @@ import torch
 from rlvrlab.core.records import ADVANTAGE, flatten
 from rlvrlab.core.seams import LossTerm, Transform
 from rlvrlab.core.service import Want
+from rlvrlab.engines.cluster.restarts import WorkerLost
 from rlvrlab.engines.cluster.workers import POOL
 
 class Spread(LossTerm):
@@ -91,6 +92,9 @@ class Kills(Transform):
         if (order := Path(f"kill-at-{step.number}")).exists():
             order.unlink()
             os.kill(POOL.workers.pids[1], signal.SIGKILL)
+        if (order := Path(f"lose-at-{step.number}")).exists():  # the same to the driver, and quicker
+            order.unlink()
+            raise WorkerLost("a test")
         return batch
 
     def state_dict(self):
@@ -277,7 +281,9 @@ def test_a_pause_that_counts_other_rollouts_is_refused(tiny):
     asked = []
     steering = Steering(pause=lambda tokens: asked.append(1) or len(asked) > 1)
     with pytest.raises(UserError, match="answered otherwise"):
-        serve(tiny(), **TWO)["policy"].generate([Request(p, (0, 5), 0, steering) for p in POOL[:2]], Sampling(top_k=1))
+        serve(tiny(), **TWO)["policy"].generate(
+            [Request(p, (0, 5), 0, steering) for p in POOL[:2]], Sampling(max_new_tokens=4)
+        )
 
 
 def test_another_version_or_a_folder_that_is_not_shared_is_refused(tiny, tmp_path, monkeypatch):
@@ -296,10 +302,11 @@ def test_a_stage_survives_killed_workers(here, own, capsys):
     train = {"checkpoint_every": 2, "steps": 4, "keep_steps": [1], "workers": 2}
     edit_params(here, arms={arm: {"methods": methods} for arm in ("killed", "whole")}, evaluate={"checkpoints": True})
     edit_params(here, **{f"train__{key}": value for key, value in train.items()})
+    (here / "lose-at-2").touch()
     (here / "kill-at-4").touch()
     run_stages("prepare", "pin", "check", "profile", "select", "train", "evaluate")
     told = capsys.readouterr().err
-    assert "train-killed-0: a worker was lost" in told and "train-killed-0: resuming after step 2" in told
+    assert told.count("train-killed-0: a worker was lost") == 2 and "train-killed-0: resuming after step 2" in told
     for name in ("adapter_model.safetensors", "run.json"):
         assert (here / "models/killed/0" / name).read_bytes() == (here / "models/whole/0" / name).read_bytes()
 

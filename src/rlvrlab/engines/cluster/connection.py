@@ -41,7 +41,10 @@ def connect(runtime: Runtime) -> Resources:
         return _each_workers_share(runtime, ray.cluster_resources(), "the Ray cluster")
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     share = _each_workers_share(runtime, {"CPU": cores, "GPU": torch.cuda.device_count()}, "this stage")
-    start_private(runtime.workers, runtime.workers * share.get("GPU", 0), threads=cores // runtime.workers)
+    try:
+        start_private(runtime.workers, runtime.workers * share.get("GPU", 0), threads=cores // runtime.workers)
+    except OSError as error:  # its sockets' paths may have only about 100 characters
+        raise UserError(f"Ray did not start: {first_line(error)}. Set RAY_TMPDIR to a short, writable path.") from error
     return share
 
 

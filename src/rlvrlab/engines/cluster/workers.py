@@ -38,8 +38,14 @@ class Workers:
                 options = {"num_cpus": share["CPU"], "num_gpus": share.get("GPU", 0), "scheduling_strategy": place}
                 self._actors.append(ray.remote(Worker).options(**options).remote())
             self.pids: list[int] = self.all("pid")
-        except BaseException:
+        except BaseException as error:
             self.stop()
+            if isinstance(error, WorkerLost | RayError):
+                cause = error.cause if isinstance(error, WorkerLost | RayTaskError) else error
+                raise UserError(
+                    f"a worker did not start: {str(cause).strip().splitlines()[-1].rstrip('.')}. "
+                    "Start Ray on every node from an environment that has this rlvrlab."
+                ) from error
             raise
 
     @property

@@ -1,0 +1,85 @@
+"""What is settled about workers before any starts. tests/test_workers.py starts them."""
+
+import socket
+
+import pytest
+import ray
+from support import edit_params, serve
+
+from rlvrlab.core.errors import UserError
+from rlvrlab.core.options import Runtime
+from rlvrlab.engines.cluster.connection import address_of
+from rlvrlab.engines.cluster.restarts import RESTARTS, WorkerLost, restarting
+from rlvrlab.engines.cluster.wire import deal
+from rlvrlab.engines.service import Service
+from rlvrlab.pipeline import plan
+from rlvrlab.stages.scratch import run_key
+
+
+@pytest.fixture(autouse=True)
+def no_cluster(monkeypatch):
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+
+
+def test_families_stay_together_and_tokens_even_out():
+    assert deal("abcabd", [5, 2, 4, 4, 2, 1], 2) == [[0, 3], [1, 2, 4, 5]]
+    assert deal("aa", [1, 1], 3) == [[0, 1], [], []]
+    homes = {"a": 0, "b": 0}
+    assert deal("cab", [9, 1, 1], 2, homes) == [[1, 2], [0]] and homes["c"] == 1
+
+
+def test_restarts_are_bounded_and_other_errors_get_none():
+    tries = []
+
+    def fail(error):
+        tries.append(error)
+        raise error
+
+    with pytest.raises(WorkerLost, match=r"a worker was lost \(gone\)"):
+        restarting("train", lambda: fail(WorkerLost("gone")))
+    with pytest.raises(UserError, match="bad"):
+        restarting("train", lambda: fail(UserError("bad")))
+    assert len(tries) == 1 + RESTARTS + 1
+
+
+def test_the_option_comes_before_rays_variable_which_one_worker_ignores(tiny, monkeypatch):
+    assert address_of(Runtime()) is None
+    monkeypatch.setenv("RAY_ADDRESS", "auto")
+    assert [address_of(Runtime(address=given)) for given in (None, "head:1", "local")] == ["auto", "head:1", None]
+    assert type(serve(tiny())) is Service
+
+
+@pytest.mark.parametrize(
+    "runtime, error",
+    [
+        ({"workers": 5000}, r"train.workers is 5000, each takes a CPU, and this stage has \d+"),
+        ({"workers": 5000, "device": "cuda"}, "each takes a GPU"),
+        ({"workers": 2, "device": "cuda:1"}, "CUDA_VISIBLE_DEVICES"),
+    ],
+)
+def test_workers_that_cannot_fit_are_refused_without_starting_ray(tiny, runtime, error):
+    service = serve(tiny(), **runtime)
+    with pytest.raises(UserError, match=error):
+        service["policy"]
+    assert not ray.is_initialized()
+
+
+def test_an_address_where_nothing_listens_is_refused(tiny):
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        with pytest.raises(UserError, match="cannot join the Ray cluster at 127"):
+            serve(tiny(), address=f"127.0.0.1:{silent.getsockname()[1]}")["policy"]
+
+
+def test_arms_that_differ_in_workers_share_a_profile_and_a_run_resumes_at_any_number(here):
+    def job_of(kind):
+        (job,) = (job for job in plan.jobs() if job.kind == kind and "other" not in job.name)
+        job.inputs = {}  # which do not exist yet
+        return job
+
+    arm = {"methods": ["difficulty"]}
+    edit_params(here, arms={"arm": arm, "other": arm | {"train": {"workers": 4}}})
+    before = [run_key(job_of(kind)) for kind in ("profile", "train")]
+    edit_params(here, train__workers=2, runtime__address="auto")
+    assert job_of("profile").options["runtime"]["workers"] == 2
+    assert [run_key(job_of(kind)) for kind in ("profile", "train")] == before
