@@ -8,8 +8,12 @@ from rlvrlab.core.options import Prompting, Runtime
 from rlvrlab.engines.service import Service
 
 
+def uses_workers(runtime: Runtime) -> bool:
+    return runtime.workers > 1 or runtime.address is not None
+
+
 def serve(folders: Mapping[str, Path], prompting: Prompting, runtime: Runtime) -> Service:
-    if runtime.workers == 1 and runtime.address is None:
+    if not uses_workers(runtime):
         return Service(folders, prompting, runtime)
     from rlvrlab.engines.cluster.service import RayService
 

@@ -27,22 +27,27 @@ def address_of(runtime: Runtime) -> str | None:
     return address if address and address != "local" else None
 
 
-def connect(runtime: Runtime) -> Resources:
-    """Returns what each worker takes."""
+def check(runtime: Runtime) -> None:
+    """Refuses what it can without starting or joining anything."""
     if ":" in runtime.device:
         raise UserError(
             f"runtime.device is {runtime.device}, and Ray gives each worker its GPU. "
             "Set it to cuda, and choose GPUs with CUDA_VISIBLE_DEVICES."
         )
-    address = address_of(runtime)
-    if address and not ray.is_initialized():
+    if not (address_of(runtime) or ray.is_initialized()):
+        _local_share(runtime)
+
+
+def connect(runtime: Runtime) -> Resources:
+    """Returns what each worker takes."""
+    check(runtime)
+    if (address := address_of(runtime)) and not ray.is_initialized():
         _join(address)
     if ray.is_initialized():
         return _each_workers_share(runtime, ray.cluster_resources(), "the Ray cluster")
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    share = _each_workers_share(runtime, {"CPU": cores, "GPU": torch.cuda.device_count()}, "this stage")
+    share = _local_share(runtime)
     try:
-        start_private(runtime.workers, runtime.workers * share.get("GPU", 0), threads=cores // runtime.workers)
+        start_private(runtime.workers, runtime.workers * share.get("GPU", 0), threads=_cores() // runtime.workers)
     except OSError as error:  # its sockets' paths may have only about 100 characters
         raise UserError(f"Ray did not start: {first_line(error)}. Set RAY_TMPDIR to a short, writable path.") from error
     return share
@@ -89,6 +94,15 @@ def _join(address: str) -> None:
             f"cannot join the Ray cluster at {address}: {first_line(error)}. Give its head's HOST:PORT in "
             "runtime.address or RAY_ADDRESS, and run on one of its machines. Without either, workers run here."
         ) from error
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _local_share(runtime: Runtime) -> Resources:
+    """torch counts only the GPUs in CUDA_VISIBLE_DEVICES, and Ray hands out only those."""
+    return _each_workers_share(runtime, {"CPU": _cores(), "GPU": torch.cuda.device_count()}, "this stage")
 
 
 def _each_workers_share(runtime: Runtime, available: dict[str, int], owner: str) -> Resources:

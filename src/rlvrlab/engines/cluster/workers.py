@@ -77,8 +77,9 @@ class Workers:
             if _failure(done):
                 raise self._explain(calls)
         replies = [unpack(reply) for reply in ray.get(calls)]
-        for _, spent in replies if ledger is not None else ():
-            ledger.update(spent)
+        if ledger is not None:
+            for _, spent in replies:
+                ledger.update(spent)
         return [result for result, _ in replies]
 
     def _explain(self, calls: list[Any]) -> BaseException:
