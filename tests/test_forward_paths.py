@@ -24,7 +24,7 @@ from rlvrlab.core.meter import Meter
 from rlvrlab.core.options import Sampling
 from rlvrlab.core.records import ADVANTAGE, ENTROPY, Rollout, flatten
 from rlvrlab.core.service import Want
-from rlvrlab.engines import attention
+from rlvrlab.engines import attention, waves
 from rlvrlab.engines.plain_rows import PlainRows
 from rlvrlab.engines.shared_prefix import SharedPrefix
 from rlvrlab.methods.baselines.losses import Clipped
@@ -32,11 +32,13 @@ from rlvrlab.methods.baselines.losses import Clipped
 EVERY_KIND = [*SHARING, *FALLING_BACK]
 
 
-@pytest.fixture(autouse=True, params=["padded", "branch by branch"])
+@pytest.fixture(autouse=True, params=["as for tiny models", "as for real ones"])
 def attention_calls(request, monkeypatch):
     """Tiny models would otherwise never take the path that real ones do."""
-    if request.param == "branch by branch":
+    if request.param == "as for real ones":
         monkeypatch.setattr(attention, "SMALL_BRANCH", 0)
+        monkeypatch.setitem(attention.QUERY_BLOCK, "cpu", 3)
+        monkeypatch.setattr(waves, "SHORTEST_SHARED", 0)
 
 
 def step(trainer, batch):
@@ -86,12 +88,25 @@ def test_a_trained_adapter_loads_in_plain_peft(tiny, kind, tmp_path):
     assert not np.allclose(rollout.logprobs, plain_logprobs(load_plain(tiny(kind)), rollout).detach(), atol=1e-5)
 
 
-@pytest.mark.parametrize("parametrisation", [FULL, LORA])
-def test_wide_layers_on_the_faster_cpu_kernels_equal_plain_ones(tmp_path, parametrisation):
+def save_wide_model(folder, kind="llama"):
     sizes = {"hidden_size": 256, "intermediate_size": 320, "head_dim": 64, "initializer_range": 0.05}
-    folder = save_tiny_model(tmp_path / "wide", attention_bias=True, **sizes)
+    model = load_plain(save_tiny_model(folder, kind, attention_bias=True, mlp_bias=True, **sizes))
+    for tensor in model.parameters():
+        if tensor.ndim == 1:  # biases start at 0 and norms at 1, where leaving one out would not show
+            tensor.data += 0.1 * torch.randn_like(tensor)
+    model.save_pretrained(folder)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("kind", "parametrisation"),
+    [("llama", FULL), *((kind, LORA) for kind in ("llama", "mistral", "qwen2", "qwen3", "gemma3_text"))],
+)
+def test_wide_layers_on_the_faster_cpu_kernels_equal_plain_ones(tmp_path, kind, parametrisation):
+    folder = save_wide_model(tmp_path / "wide", kind)
     trainer = trainer_for(folder, parametrisation)
     assert any("forward" in vars(module) for module in trainer.model.modules())
+    assert len(trainer.policy._fusable) == (0 if kind == "gemma3_text" else 2)
     trainer.train_step(with_advantages(sample(trainer.policy)), [Clipped()], Sampling(), Meter(), 1e-3, 1.0)
     trainer.export(tmp_path / "out")
     if parametrisation is LORA:
@@ -107,6 +122,83 @@ def test_wide_layers_on_the_faster_cpu_kernels_equal_plain_ones(tmp_path, parame
     (loss / sum(map(len, rollouts))).backward()
     expected = torch.cat([tensor.grad.flatten() for tensor in plain.parameters() if tensor.requires_grad])
     torch.testing.assert_close(gradient(trainer, batch, [Clipped()]), expected, atol=2e-5, rtol=1e-3)
+
+
+def test_a_layer_that_computes_something_else_than_its_name_says_is_not_fused(tmp_path):
+    model = serve(save_wide_model(tmp_path))["policy"]
+    for layer in model.net.get_decoder().layers:
+        layer.mlp.act_fn = torch.nn.GELU()
+    assert not model._fusable
+
+
+def test_a_wide_model_trains_on_from_an_adapter_and_its_reference_stays(tmp_path):
+    first = trainer_for(save_wide_model(tmp_path / "wide"), LORA)
+    step(first, sample(first.policy))
+    first.export(tmp_path / "first")
+    service = serve(tmp_path / "first")
+    second = service.trainer(LORA, seed=1, lr=1e-2)
+    step(second, sample(second.policy))
+    second.export(tmp_path / "second")
+    for role, name in (("reference", "first"), ("policy", "second")):
+        plain = PeftModel.from_pretrained(load_plain(tmp_path / "wide"), tmp_path / name).eval()
+        rollout = sample(service[role])[0][0]
+        for logprobs in (rollout.logprobs, service[role].score([rollout])[0]["logprobs"]):
+            np.testing.assert_allclose(logprobs, plain_logprobs(plain, rollout).detach(), atol=5e-4)
+
+
+def test_under_a_frozen_head_gradients_at_any_temperature_equal_those_through_the_logits(tiny):
+    trainer = trainer_for(tiny(), LORA)
+    trainer.policy.paths.for_text.chunk_rows = 5
+    step(trainer, sample(trainer.policy))
+    batch, logits = with_advantages(sample(trainer.policy)), rows_through(trainer.model.get_output_embeddings())
+
+    class WantsEntropy(Clipped):
+        def want(self):
+            return Want(entropy=True)
+
+    by_slope, once = gradient(trainer, batch, [Clipped()], temperature=0.7), sum(logits)
+    torch.testing.assert_close(by_slope, gradient(trainer, batch, [WantsEntropy()], temperature=0.7))
+    assert by_slope.norm() > 1e-3 and sum(logits) - once > once  # the other way makes logits twice
+
+
+@pytest.mark.parametrize("kind", ["llama", "mistral"])
+def test_no_mask_grows_with_the_square_of_a_long_row(tiny, kind, monkeypatch):
+    monkeypatch.setattr(attention, "SMALL_BRANCH", 0)
+    monkeypatch.setitem(attention.QUERY_BLOCK, "cpu", 8)
+    sizes, make = [], attention.additive_mask
+    monkeypatch.setattr(attention, "additive_mask", lambda far, *rest: sizes.append(far.numel()) or make(far, *rest))
+    rows = np.random.default_rng(0).integers(4, 14, (2, 120))
+    rollouts = [Rollout.single_turn(PROBLEM, (0, 4), tokens, [0] * 120) for tokens in rows]
+    for rollout, scores in zip(rollouts, serve(tiny(kind))["policy"].score(rollouts), strict=True):
+        np.testing.assert_allclose(
+            scores["logprobs"], plain_logprobs(load_plain(tiny(kind)), rollout).detach(), atol=2e-4
+        )
+    assert 0 < max(sizes) <= 8 * 121
+
+
+def test_a_group_holds_one_copy_of_a_long_prompt_and_the_cache_stays_within_its_budget(tiny, monkeypatch):
+    contexts = [(0, *np.random.default_rng(seed).integers(4, 14, 60 + seed).tolist()) for seed in range(5)]
+    model, held, make = serve(tiny(), sample_batch_tokens=200)["policy"], [], waves.Size.cache
+
+    def cache(size):
+        made = make(size)
+        held.append(sum(part.slots * part.length for part in (made, made.prompts) if part))
+        return made
+
+    monkeypatch.setattr(waves.Size, "cache", cache)
+    rollouts = flatten(sample(model, contexts))
+    assert len(held) == 3 and max(held) <= 200  # with a copy for each row, a wave would hold two rows
+    for rollout in rollouts:
+        np.testing.assert_allclose(rollout.logprobs, plain_logprobs(load_plain(tiny()), rollout).detach(), atol=2e-4)
+
+
+def test_by_default_a_group_shares_a_prompt_that_is_longer_than_a_micro_batch(tiny):
+    trainer = trainer_for(tiny())
+    trainer.policy.micro_batch_tokens = 60
+    batch = with_advantages(sample(trainer.policy, [(0, *[5, 6] * 40)]))
+    embedded = rows_through(trainer.model.get_input_embeddings())
+    trainer.policy.score(flatten(batch))
+    assert len(embedded) == 1
 
 
 def test_each_distinct_prefix_is_computed_once_and_finished_rows_retire(tiny):

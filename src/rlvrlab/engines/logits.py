@@ -1,7 +1,7 @@
 """From logits to sampled tokens and to per-token scores."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,6 +11,7 @@ from torch import Tensor
 from rlvrlab.core.errors import UserError
 from rlvrlab.core.options import Sampling
 from rlvrlab.core.service import FREE, Example, Steering, Want
+from rlvrlab.engines import cpu_linear
 
 CHUNK_ELEMENTS = {"cpu": 2**23, "cuda": 2**27}  # logits held at one time
 IMPOSSIBLE = -1e9  # the logit of a token that is never sampled. Finite, so that no product with it is NaN
@@ -121,6 +122,27 @@ def token_scores(
         top = logprobs_RV.topk(min(want.top_k, logprobs_RV.shape[1]))
         scores |= {"top_logprobs": top.values[row_T], "top_ids": top.indices[row_T]}
     return scores
+
+
+def logprobs_by_slope(
+    hidden_RD: Tensor,
+    logits_of: Callable[[Tensor], Tensor],
+    weight_VD: Tensor,
+    row_T: Tensor,
+    token_T: Tensor,
+    temperature: float,
+) -> Tensor:
+    """Under a frozen head, a token's gradient is its own weights less their expectation, which is known at once.
+
+    So logits are neither kept for the backward pass nor made again.
+    """
+    with torch.no_grad():
+        logits_RV = logits_of(hidden_RD)
+        logprobs_RV = (logits_RV if temperature == 1 else logits_RV / temperature).log_softmax(-1)
+        logprobs_T = logprobs_RV[row_T, token_T]
+        slope_TD = (weight_VD[token_T] - cpu_linear.matmul(logprobs_RV.exp_(), weight_VD)[row_T]) / temperature
+    hidden_TD = hidden_RD[row_T]
+    return logprobs_T + ((hidden_TD - hidden_TD.detach()) * slope_TD).sum(-1)
 
 
 def wanted_ids(rows: Sequence[Example], others: Ids | None) -> Ids:

@@ -1,18 +1,19 @@
 """The default forward path: each distinct prefix is computed once, in sampling and in scoring."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from rlvrlab.core.options import Sampling
 from rlvrlab.core.records import TokenIds
-from rlvrlab.core.service import Example, Want
-from rlvrlab.engines.attention import Cache, Decode, Layout, Prefill, Resume, Tree, Watched
+from rlvrlab.core.service import LOGPROBS_ONLY, Example, Want
+from rlvrlab.engines.attention import Layout, Tree, Watched
+from rlvrlab.engines.kv_cache import Cache, Decode, DecodeAfterPrompts, Prefill, Resume
 from rlvrlab.engines.logits import (
     CHUNK_ELEMENTS,
     Draft,
@@ -20,12 +21,14 @@ from rlvrlab.engines.logits import (
     concatenate,
     extend,
     layer_output,
+    logprobs_by_slope,
     token_scores,
     wanted_ids,
 )
 from rlvrlab.engines.memory import Memory
 from rlvrlab.engines.packing import PrefixTree
 from rlvrlab.engines.vision import Vision
+from rlvrlab.engines.waves import Wave, waves
 
 
 @dataclass
@@ -33,6 +36,7 @@ class Prefix:
     """Drafts whose tokens are the same so far. Its place in the list of prefixes is its cache slot."""
 
     context: TokenIds
+    prompt: int  # the context's place in the wave
     drafts: list[Draft]
     length: int
 
@@ -84,9 +88,19 @@ class SharedPrefix:
             )
             return token_scores(self._logits(hidden), row, own, temperature, want)
 
+        head = self.net.get_output_embeddings()
+        is_plain = type(head) is nn.Linear and not any(tensor.requires_grad for tensor in head.parameters())
+        needs_only_slopes = is_plain and replace(want, hidden=frozenset()) == LOGPROBS_ONLY
+        needs_only_slopes &= torch.is_grad_enabled() and not torch.is_autocast_enabled(self.device.type)
         pieces, taken = [], []
         for number, chunk in enumerate(output.last_hidden_state[0, self._tensor(nodes_U)].split(self.chunk_rows)):
             taken.append(places := np.flatnonzero(row_T // self.chunk_rows == number))
+            if needs_only_slopes:
+                row, token = self._tensor(row_T[places] % self.chunk_rows), self._tensor(ids["logprobs"][places])
+                pieces.append(
+                    {"logprobs": logprobs_by_slope(chunk, self._logits, head.weight, row, token, temperature)}
+                )
+                continue
             # All but the last chunk's logits are made again in the backward pass, so they never pile up.
             keep = not torch.is_grad_enabled() or (number + 1) * self.chunk_rows >= len(nodes_U)
             pieces.append(
@@ -128,27 +142,12 @@ class SharedPrefix:
         stop_ids: frozenset[int],
         memory: Memory | None = None,
     ) -> None:
-        lengths = [len(context) + len(draft.uniforms) for context, draft in zip(contexts, drafts, strict=True)]
-        for wave in self._waves(contexts, lengths):
-            by_context: dict[TokenIds, list[Draft]] = {}
-            for index in wave:
-                by_context.setdefault(contexts[index], []).append(drafts[index])
-            self._sample_wave(by_context, Cache(len(wave), lengths[wave[-1]] - 1), sampling, stop_ids, memory)
-
-    def _waves(self, contexts: Sequence[TokenIds], lengths: list[int]) -> Iterator[list[int]]:
-        """Batches whose cache fits the budget. Like lengths go together, and so do equal contexts."""
-        wave: list[int] = []
-        for index in sorted(range(len(contexts)), key=lambda index: (lengths[index], contexts[index])):
-            if wave and (len(wave) + 1) * lengths[index] > self.sample_batch_tokens:
-                yield wave
-                wave = []
-            wave.append(index)
-        if wave:
-            yield wave
+        for wave, size in waves(contexts, drafts, self.sample_batch_tokens):
+            self._sample_wave(wave, size.cache(), sampling, stop_ids, memory)
 
     def _sample_wave(
         self,
-        by_context: dict[TokenIds, list[Draft]],
+        by_context: Wave,
         cache: Cache,
         sampling: Sampling,
         stop_ids: frozenset[int],
@@ -159,7 +158,10 @@ class SharedPrefix:
         layout = resume or Prefill(tree, cache, self.device)
         hidden_ND = self.hidden_states(tree.tokens, tree.positions, layout, list(by_context))
         hidden_RD = hidden_ND[self._tensor(np.array([path[-1] for path in tree.paths]))]
-        prefixes = [Prefix(context, drafts, len(context)) for context, drafts in by_context.items()]
+        prefixes = [
+            Prefix(context, place, by_context[context], len(context)) for place, context in enumerate(by_context)
+        ]
+        lengths = list(map(len, by_context))
         while True:
             for start in range(0, len(prefixes), self.chunk_rows):
                 rows = slice(start, start + self.chunk_rows)
@@ -172,7 +174,13 @@ class SharedPrefix:
                 return
             tokens = [prefix.drafts[0].tokens[-1] for prefix in prefixes]
             positions = [prefix.length - 1 for prefix in prefixes]
-            hidden_RD = self.hidden_states(tokens, positions, Decode(cache, positions, self.device))
+            step: Layout
+            if cache.prompts:
+                decoded = positions[0] - len(prefixes[0].context)
+                step = DecodeAfterPrompts(cache, [prefix.prompt for prefix in prefixes], lengths, decoded, self.device)
+            else:
+                step = Decode(cache, positions, self.device)
+            hidden_RD = self.hidden_states(tokens, positions, step)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.as_tensor(array, device=self.device)
@@ -185,7 +193,11 @@ def _remember(prefixes: list[Prefix], resume: Resume, stop_ids: frozenset[int]) 
         for slot, prefix in enumerate(prefixes)
         if prefix.length > len(prefix.context) and any(draft.is_done(stop_ids) for draft in prefix.drafts)
     ]
-    places = [(slot, place) for slot, prefix in leaving for place in range(len(prefix.context), prefix.length)]
+    places = [
+        (slot, position - resume.cache.start(prefix.context))
+        for slot, prefix in leaving
+        for position in range(len(prefix.context), prefix.length)
+    ]
     if not places or (rows := resume.memory.reserve(len(places))) is None:
         return
     slots, positions = resume.known.new_tensor(places).T
@@ -204,7 +216,9 @@ def _branch(prefixes: list[Prefix], cache: Cache, stop_ids: frozenset[int]) -> l
         for draft in prefix.drafts:
             if not draft.is_done(stop_ids):
                 by_token.setdefault(draft.tokens[-1], []).append(draft)
-        children += [(slot, Prefix(prefix.context, drafts, prefix.length + 1)) for drafts in by_token.values()]
+        children += [
+            (slot, Prefix(prefix.context, prefix.prompt, drafts, prefix.length + 1)) for drafts in by_token.values()
+        ]
 
     placed: dict[int, Prefix] = {}
     moving = []
@@ -215,6 +229,7 @@ def _branch(prefixes: list[Prefix], cache: Cache, stop_ids: frozenset[int]) -> l
             moving.append((slot, child))
     free = [slot for slot in range(len(children)) if slot not in placed]  # none of these has a child to copy
     if moving:
-        cache.copy([slot for slot, _ in moving], free, max(child.length for _, child in moving) - 1)
+        longest = max(child.length - cache.start(child.context) for _, child in moving)
+        cache.copy([slot for slot, _ in moving], free, longest - 1)
         placed |= {target: child for target, (_, child) in zip(free, moving, strict=True)}
     return [placed[slot] for slot in range(len(children))]

@@ -1,7 +1,8 @@
 """One model in one role: it generates and scores, and charges the ledger for both."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import torch
 from rlvrlab.core.options import Runtime, Sampling
 from rlvrlab.core.records import ENTROPY, STEERED, Problem, Rollout, TokenIds, joined
 from rlvrlab.core.service import LOGPROBS_ONLY, Ledger, Request, Scores, Want
-from rlvrlab.engines import cpu_linear, loading
+from rlvrlab.engines import cpu_linear, cpu_sampling, loading
 from rlvrlab.engines.chat import Chat
 from rlvrlab.engines.chat_model import ChatModel
 from rlvrlab.engines.devices import choose_dtype, precision
@@ -37,6 +38,7 @@ class TorchModel(ChatModel):
         self.device: torch.device = self.net.device
         self.dtype = choose_dtype(runtime, self.device)
         self.micro_batch_tokens = runtime.micro_batch_tokens or loading.micro_batch_tokens(self.net)
+        self._budget_is_set = runtime.micro_batch_tokens is not None
         self.rollouts_at_once = loading.rollouts_at_once(self.net)
         if self.device.type == "cpu" and self.dtype == torch.float32:
             cpu_linear.speed_up(self.net)
@@ -49,6 +51,10 @@ class TorchModel(ChatModel):
     def precision(self) -> AbstractContextManager[Any]:
         self.make_room()
         return precision(self.device, self.dtype)
+
+    def budget_for(self, contexts: Iterable[TokenIds]) -> int:
+        """Tokens in a micro-batch. The default leaves room beside a long prompt, or its group could not share it."""
+        return self.micro_batch_tokens + (0 if self._budget_is_set else max(map(len, contexts), default=0))
 
     @property
     def heads(self) -> TorchHeads:
@@ -71,10 +77,15 @@ class TorchModel(ChatModel):
         contexts = [request.context for request in requests]
         self._note_images([request.problem for request in requests], contexts)
         path, decoding = self.paths.of(contexts), language_half(self.net) if self.vision else self.net
-        with self._inference(), cpu_linear.folded(decoding, self._memory.weights if self._memory else {}):
+        fused = self._fusable if path is self.paths.shared else []
+        with self._inference(), cpu_sampling.folded(decoding, fused, self._memory.weights if self._memory else {}):
             path.sample(contexts, drafts, sampling, self.stop_ids, self._memory)
         self.ledger[f"{self.role}/generated"] += sum(len(draft.tokens) for draft in drafts)
         return [self._rollout(request, draft) for request, draft in zip(requests, drafts, strict=True)]
+
+    @cached_property
+    def _fusable(self) -> list[torch.nn.Module]:
+        return cpu_sampling.fusable(self.net.get_decoder())
 
     def score(
         self,
@@ -90,7 +101,7 @@ class TorchModel(ChatModel):
             self.chat.check_fits(len(context), len(rollout), f"a context for the {self.role}")
         scores: list[Scores] = [{} for _ in rollouts]
         with self._inference():
-            for indices in micro_batches(sequences, contexts, self.micro_batch_tokens):
+            for indices in micro_batches(sequences, contexts, self.budget_for(contexts)):
                 own = [rollouts[index] for index in indices]
                 for name, values in self.forward(own, [contexts[i] for i in indices], temperature, want).items():
                     for index, piece in zip(indices, values.cpu().split(list(map(len, own))), strict=True):
@@ -111,11 +122,12 @@ class TorchModel(ChatModel):
 
     def last_states(self, rollouts: Sequence[Rollout]) -> np.ndarray:
         sequences = [(*rollout.context, *rollout.tokens.tolist()) for rollout in rollouts]
+        contexts = [rollout.context for rollout in rollouts]
         states: dict[int, np.ndarray] = {}
         self._note_images([rollout.problem for rollout in rollouts], sequences, rollouts)
         path = self.paths.of(sequences)
         with self._inference():
-            for indices in micro_batches(sequences, [r.context for r in rollouts], self.micro_batch_tokens):
+            for indices in micro_batches(sequences, contexts, self.budget_for(contexts)):
                 states_RLD = path.last_states([sequences[index] for index in indices])
                 states |= zip(indices, states_RLD.float().cpu().numpy(), strict=True)
         self.ledger[f"{self.role}/scored"] += sum(map(len, rollouts))

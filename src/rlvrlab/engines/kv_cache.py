@@ -1,0 +1,176 @@
+"""The keys and values of one wave of sampling, and the layouts that fill and read them."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import scaled_dot_product_attention
+
+from rlvrlab.core.records import TokenIds
+from rlvrlab.engines.attention import Layout, Tree, additive_mask, gather
+from rlvrlab.engines.memory import Memory
+from rlvrlab.engines.packing import PrefixTree
+
+HIDDEN = -1e30  # a score that counts for nothing. Finite, since a window may have left a whole prompt behind
+
+
+class Cache:
+    """Keys and values for each layer, allocated once: (slots, kv heads, length, dim).
+
+    With `prompts`, each prompt has one slot there, and a slot here holds only what was decoded after it.
+    """
+
+    def __init__(self, slots: int, length: int, prompts: "Cache | None" = None) -> None:
+        self.slots, self.length, self.prompts = slots, length, prompts
+        self.layers: dict[nn.Module, list[Tensor]] = {}
+
+    def start(self, context: TokenIds) -> int:
+        """The position of the first token that a slot holds."""
+        return len(context) if self.prompts else 0
+
+    def of(self, layer: nn.Module, key: Tensor, value: Tensor) -> list[Tensor]:
+        if layer not in self.layers:
+            self.layers[layer] = [
+                new.new_zeros(self.slots, new.shape[1], self.length, new.shape[3]) for new in (key, value)
+            ]
+        return self.layers[layer]
+
+    def write(self, layer: nn.Module, slots: Tensor, positions: Tensor, key: Tensor, value: Tensor) -> list[Tensor]:
+        for stored, new in zip(self.of(layer, key, value), (key, value), strict=True):
+            stored[slots, :, positions] = new[0].transpose(0, 1)
+        return self.layers[layer]
+
+    def copy(self, sources: list[int], targets: list[int], length: int) -> None:
+        if stored := [tensor for pair in self.layers.values() for tensor in pair]:
+            origin, to = (torch.tensor(slots, device=stored[0].device) for slots in (sources, targets))
+            for tensor in stored:
+                tensor[to, :, :length] = tensor[origin, :, :length]
+
+
+class Prefill(Tree):
+    """A tree of prompts that also fills the cache: prompt i goes to slot i."""
+
+    def __init__(self, tree: PrefixTree, cache: Cache, device: torch.device) -> None:
+        super().__init__(tree, device)
+        self.cache = cache
+        slots = np.repeat(np.arange(len(tree.paths)), [len(path) for path in tree.paths])
+        positions = np.concatenate([np.arange(len(path)) for path in tree.paths])
+        self.stored, self.slots, self.positions = (
+            torch.as_tensor(array, device=device) for array in (np.concatenate(tree.paths), slots, positions)
+        )
+
+    def attend(
+        self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
+    ) -> Tensor:
+        pair = gather(key, self.stored), gather(value, self.stored)
+        (self.cache.prompts or self.cache).write(layer, self.slots, self.positions, *pair)
+        return super().attend(layer, query, key, value, scale, window)
+
+
+class Resume(Prefill):
+    """Prompts whose first tokens may be in memory. Their other tokens join it, if there is room."""
+
+    def __init__(self, contexts: list[TokenIds], cache: Cache, memory: Memory, device: torch.device) -> None:
+        self.tree, known = memory.tree(contexts)
+        super().__init__(self.tree, cache, device)
+        self.memory, self.known = memory, torch.as_tensor(known, device=device)
+        self.rows: dict[TokenIds, np.ndarray] = {}
+        if (new := memory.reserve(len(self.tree.tokens))) is not None:
+            row_of_node = np.concatenate([new, known])
+            self.rows = {context: row_of_node[path] for context, path in zip(contexts, self.tree.paths, strict=True)}
+        for context, rows in self.rows.items():
+            memory.note(context, rows)
+
+    def attend(
+        self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
+    ) -> Tensor:
+        pair = [tensor[0].transpose(0, 1) for tensor in (key, value)]
+        if self.rows:
+            self.memory.write(layer, pair)
+        if len(self.known):
+            pair = [torch.cat([new, old[self.known]]) for new, old in zip(pair, self.memory.layers[layer], strict=True)]
+        key, value = (tensor.transpose(0, 1)[None] for tensor in pair)
+        return super().attend(layer, query, key, value, scale, window)
+
+
+class Decode(Layout):
+    """Token i is the next token of slot i."""
+
+    def __init__(self, cache: Cache, positions: list[int], device: torch.device) -> None:
+        self.cache = cache
+        self.length = max(positions) + 1
+        self.positions = torch.tensor(positions, device=device)
+        self.slots = torch.arange(len(positions), device=device)
+        self._masks: dict[int, Tensor] = {}
+
+    def attend(
+        self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
+    ) -> Tensor:
+        rows, reach = len(self.slots), window or self.length
+        stored = self.cache.write(layer, self.slots, self.positions, key, value)
+        keys, values = (tensor[:rows, :, : self.length] for tensor in stored)
+        if reach not in self._masks:
+            distance = self.positions[:, None] - torch.arange(self.length, device=query.device)
+            self._masks[reach] = additive_mask(distance, reach, query)[:, None, None]
+        # The query heads that share a key head act as that head's queries, so keys are read once.
+        grouped = query[0].transpose(0, 1).reshape(rows, key.shape[1], -1, query.shape[3])
+        output = scaled_dot_product_attention(grouped, keys, values, attn_mask=self._masks[reach], scale=scale)
+        return output.reshape(1, rows, query.shape[1], -1)
+
+
+class DecodeAfterPrompts(Layout):
+    """Token i is the next token of slot i. A prompt's keys are read once, by all of its rows in one product."""
+
+    def __init__(
+        self, cache: Cache, prompt_of: Sequence[int], lengths: Sequence[int], decoded: int, device: torch.device
+    ) -> None:
+        """Row i follows the prompt in slot `prompt_of[i]`. Each row has `decoded` tokens in the cache."""
+        self.cache, self.decoded = cache, decoded
+        self.lengths_P = torch.tensor(lengths, device=device)
+        self.width = max(Counter(prompt_of).values())
+        taken: Counter[int] = Counter()
+        seats = []  # in a table of prompts x width
+        for prompt in prompt_of:
+            seats.append(prompt * self.width + taken[prompt])
+            taken[prompt] += 1
+        rows = np.zeros(len(lengths) * self.width, np.int64)
+        rows[seats] = range(len(seats))
+        self.seats, self.rows = torch.tensor(seats, device=device), torch.as_tensor(rows, device=device)
+        self._masks: dict[int | None, Tensor] = {}
+
+    def attend(
+        self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
+    ) -> Tensor:
+        assert self.cache.prompts
+        rows, end = len(self.seats), self.decoded + 1
+        grouped = query[0].transpose(0, 1).unflatten(1, (key.shape[1], -1)) * (scale or query.shape[3] ** -0.5)
+        stored = self.cache.of(layer, key, value)
+        for tensor, new in zip(stored, (key, value), strict=True):
+            tensor[:rows, :, self.decoded] = new[0].transpose(0, 1)
+        keys, values = (tensor[:rows, :, max(0, end - (window or end)) : end] for tensor in stored)
+        own, own_mass = _attended(grouped, keys, values, None)
+
+        keys, values = self.cache.prompts.layers[layer]
+        seated = grouped.index_select(0, self.rows).unflatten(0, (-1, self.width)).transpose(1, 2).flatten(2, 3)
+        shared, shared_mass = (
+            tensor.unflatten(2, (self.width, -1)).transpose(1, 2).flatten(0, 1).index_select(0, self.seats)
+            for tensor in _attended(seated, keys, values, self._mask(keys.shape[2], window))
+        )
+        output = own.lerp_(shared, (shared_mass - own_mass).sigmoid_().to(own.dtype))
+        return output.reshape(1, rows, query.shape[1], -1)
+
+    def _mask(self, length: int, window: int | None) -> Tensor:
+        if window not in self._masks:
+            back_PK = self.lengths_P[:, None] - torch.arange(length, device=self.lengths_P.device)
+            is_hidden_PK = (back_PK <= 0) | (back_PK + self.decoded >= (window or torch.inf))
+            self._masks[window] = (is_hidden_PK * HIDDEN)[:, None, None]
+        return self._masks[window]
+
+
+def _attended(query: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Attention to some of the keys, and the log of their mass, by which it is weighed against the others."""
+    scores = (query @ keys.mT).float()
+    weights = (scores if mask is None else scores.add_(mask)).softmax(-1)
+    return weights.to(values.dtype) @ values, scores.amax(-1, keepdim=True) - weights.amax(-1, keepdim=True).log_()
