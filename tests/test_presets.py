@@ -9,8 +9,8 @@ from support import ROOT, edit_params, run_stages
 from rlvrlab.pipeline import experiments, plan, presets, workspace
 
 FAST = {"lab", "verifier_audit", "vision"}  # the contract suite has the methods of the others
-ONLY_PLANNED = "ptd_po_smolvlm"  # its encoder alone takes minutes on a CPU
-RUN = [name for name in presets.files() if name != ONLY_PLANNED]
+ONLY_PLANNED = "ptd_po_smolvlm", "gpu"  # the first's encoder alone takes minutes on a CPU
+RUN = [name for name in presets.files() if name not in ONLY_PLANNED]
 
 
 @pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name not in FAST)) for name in RUN])
@@ -34,12 +34,21 @@ def test_the_results_page_is_that_of_the_stored_results():
 
 
 def test_the_largest_preset_can_be_planned(tmp_path):
-    workspace.create(tmp_path, ONLY_PLANNED)
+    workspace.create(tmp_path, "ptd_po_smolvlm")
     with chdir(tmp_path):
         assert {"reference-ptd_po", "train-ptd_po-0"} <= {job.name for job in plan.jobs()}
 
 
-def test_every_preset_has_a_stored_result():
+@pytest.mark.parametrize("smoke", [False, True])
+def test_the_gpu_preset_can_be_planned(tmp_path, smoke):
+    workspace.create(tmp_path, "gpu", smoke=smoke)
+    with chdir(tmp_path):
+        jobs = [job for job in plan.jobs() if job.kind in ("train", "evaluate")]
+    assert len(jobs) == 5 and {job.options["runtime"]["engine"] for job in jobs} == {"vllm"}
+
+
+def test_every_preset_that_a_cpu_can_run_has_a_stored_result():
     assert {path.stem for path in (ROOT / experiments.RESULTS).glob("*.json")} == presets.files().keys() - {
-        "quickstart"
+        "quickstart",
+        "gpu",
     }

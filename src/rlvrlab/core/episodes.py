@@ -57,8 +57,10 @@ def advance(
         return
     model, author = context.models[role], Author.POLICY if role == "policy" else Author.OTHER_MODEL
     model.require_policys_vocabulary()
+    entropy = context.needs_entropy
     requests = [
-        Request(r.problem, (*r.sampling_context, *r.tokens.tolist()), r.seed, steer(r), r.written) for r in waiting
+        Request(r.problem, (*r.sampling_context, *r.tokens.tolist()), r.seed, steer(r), r.written, entropy)
+        for r in waiting
     ]
     for rollout, piece in zip(waiting, model.generate(requests, context.sampling), strict=True):
         rollout.append(piece.tokens, piece.logprobs, author, piece.channels)

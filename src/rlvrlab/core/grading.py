@@ -7,6 +7,7 @@ from rlvrlab.core.errors import UserError
 from rlvrlab.core.meter import Meter
 from rlvrlab.core.parts import Context
 from rlvrlab.core.records import (
+    CORRECTION_CAP,
     ENTROPY,
     Author,
     Batch,
@@ -87,8 +88,10 @@ def measure(batch: Batch, meter: Meter) -> None:
     meter.mean("length/response", [rollout.written for rollout in rollouts], weights)
     meter.mean("length/prompt", [len(rollout.context) for rollout in rollouts], weights)
     for rollout, weight in zip(rollouts, weights, strict=True):
-        if ENTROPY in rollout.channels:
-            meter.mean("entropy", rollout.channels[ENTROPY][rollout.authors == Author.POLICY], weight)
+        # vLLM gives no entropy. A sampled token's surprise has the same mean.
+        entropy = -rollout.logprobs if CORRECTION_CAP in rollout.channels else rollout.channels.get(ENTROPY)
+        if entropy is not None:
+            meter.mean("entropy", entropy[rollout.authors == Author.POLICY], weight)
         if rollout.episode is not None:
             calls = [call for exchange in rollout.exchanges for call in exchange.action.calls]
             meter.mean("episode/turns", len(rollout.exchanges), weight)

@@ -10,7 +10,7 @@ import numpy as np
 from rlvrlab.core.hashing import seed_of
 from rlvrlab.core.meter import Meter
 from rlvrlab.core.options import Options, Sampling
-from rlvrlab.core.records import Batch, Group, Problem, TokenIds
+from rlvrlab.core.records import ENTROPY, Batch, Group, Problem, TokenIds
 from rlvrlab.core.service import Models
 from rlvrlab.core.votes import Voter, Votes
 
@@ -94,11 +94,16 @@ class Context:
     meter: Meter = field(default_factory=Meter)
     rewards: Sequence["Reward"] = ()
     desk: LabelDesk | None = None  # in the select stage
+    reads: frozenset[str] = frozenset()  # channels that the parts at work declare, beside the rewards'
     _generators: dict[str, np.random.Generator] = field(default_factory=dict)
 
     def prompt(self, problem: Problem, role: str = "policy") -> TokenIds:
         """The tokens that put the problem to a model."""
         return self.models[role].encode(self.environment.opening(problem), self.environment.tools(problem))
+
+    @property
+    def needs_entropy(self) -> bool:
+        return ENTROPY in self.reads or any(ENTROPY in reward.reads for reward in self.rewards)
 
     @cached_property
     def voter(self) -> Voter | None:

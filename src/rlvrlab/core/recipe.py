@@ -17,6 +17,10 @@ Seam = TypeVar("Seam", bound=Part)
 class Recipe:
     parts: Sequence[Part]
 
+    @property
+    def reads(self) -> frozenset[str]:
+        return frozenset(channel for part in self.parts for channel in part.reads)
+
     def all(self, seam: type[Seam]) -> list[Seam]:
         return [part for part in self.parts if isinstance(part, seam)]
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from rlvrlab.core.errors import UserError
 from rlvrlab.core.images import IMAGE, Image
 
 if TYPE_CHECKING:
@@ -24,6 +25,16 @@ CORRECTION_CAP = "correction_cap"  # where another engine than the trainer's sam
 ENTROPY = "entropy"  # of the distribution that the token was sampled from
 OLD_LOGPROB = "old_logprob"  # the ratio's denominator; the trainer fills it where no part has
 STEERED = "steered"  # for a request that forces or avoids tokens: the log of the policy's chance of complying
+
+NO_ENTROPY = (
+    "a part reads each token's entropy, which vLLM does not give. "
+    "Declare reads = frozenset({ENTROPY}) on that part, or set engine: torch."
+)
+
+
+class Channels(dict[str, np.ndarray]):
+    def __missing__(self, name: str) -> np.ndarray:
+        raise UserError(NO_ENTROPY) if name == ENTROPY and CORRECTION_CAP in self else KeyError(name)
 
 
 class Origin(StrEnum):
@@ -143,7 +154,7 @@ class Rollout:
     authors: np.ndarray
     stop: Stop
     text: str  # of the last turn, so that no reward takes an observation for the model's answer
-    channels: dict[str, np.ndarray] = field(default_factory=dict)
+    channels: dict[str, np.ndarray] = field(default_factory=Channels)
     parent: "Rollout | None" = None
     fork: int = 0  # how many leading tokens are the parent's, and are trained there
     seed: int = 0  # names its random stream, which goes on across pauses and turns
@@ -195,7 +206,7 @@ class Rollout:
     def branch(self, seed: int) -> "Rollout":
         """A copy of a paused rollout, which goes on by itself with another random stream."""
         parent = self.parent if self.parent is not None and self.fork == len(self) else self
-        channels = {name: values.copy() for name, values in self.channels.items()}
+        channels = Channels((name, values.copy()) for name, values in self.channels.items())
         episode = self.episode and self.episode.fork()
         return replace(self, parent=parent, fork=len(self), seed=seed, channels=channels, episode=episode)
 
@@ -274,6 +285,8 @@ def flatten(batch: Batch) -> list[Rollout]:
 
 def joined(rollouts: Sequence[Rollout], channel: str) -> np.ndarray:
     """The rollouts' values end to end, with zeros for those that lack the channel."""
+    if channel == ENTROPY and any(CORRECTION_CAP in rollout.channels for rollout in rollouts):
+        raise UserError(NO_ENTROPY)
     like = next((r.channels[channel] for r in rollouts if channel in r.channels), np.zeros(0))
     return np.concatenate([r.channels.get(channel, np.zeros((len(r), *like.shape[1:]), like.dtype)) for r in rollouts])
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from rlvrlab.core.meter import Meter
-from rlvrlab.core.records import OLD_LOGPROB, Rollout, joined
+from rlvrlab.core.records import CORRECTION_CAP, OLD_LOGPROB, Rollout, joined
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -32,6 +32,23 @@ class Rows:
     def log_ratio_T(self) -> Tensor:
         """log(pi / pi_old)."""
         return self.logprobs_T - self.channel(OLD_LOGPROB)
+
+    @cached_property
+    def correction_T(self) -> Tensor:
+        """min(pi_old / sampler, cap) for tokens that another engine sampled, and 1 for the rest. It has no gradient.
+
+        Under another sampling context that ratio would span the change of context, which is the method's to weigh.
+        """
+        caps = np.concatenate([joined([r], CORRECTION_CAP) * (r.context == r.sampling_context) for r in self.rollouts])
+        if not caps.any():
+            return self.logprobs_T.new_ones(len(caps))
+        cap_T = self.logprobs_T.new_tensor(caps)
+        sampler_T = cap_T.new_tensor(np.concatenate([rollout.logprobs for rollout in self.rollouts]))
+        ratio_T = (self.channel(OLD_LOGPROB) - sampler_T).exp()
+        weight_T = ratio_T.minimum(cap_T).where(cap_T > 0, 1)
+        self.log("correction/weight", weight_T, cap_T > 0)
+        self.log("correction/truncated_share", ratio_T > cap_T, cap_T > 0)
+        return weight_T
 
     @cached_property
     def mask_T(self) -> Tensor:

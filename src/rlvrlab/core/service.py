@@ -38,6 +38,7 @@ class Request:
     seed: int  # alone decides the draw, whatever else is in the batch
     steering: Steering = FREE
     written: int = 0  # how much of the random stream, and of the token limit, earlier calls used
+    entropy: bool = False  # whether the rollout must have that channel, which not every engine gives
 
 
 @dataclass(frozen=True)

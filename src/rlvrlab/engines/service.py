@@ -1,6 +1,6 @@
 """The model service on one device."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from copy import copy
 from functools import partial
 from pathlib import Path
@@ -11,7 +11,8 @@ import torch
 from rlvrlab.core.hashing import seed_of
 from rlvrlab.core.options import Prompting, Runtime
 from rlvrlab.core.seams import Parametrisation
-from rlvrlab.engines import loading
+from rlvrlab.engines import loading, vllm_server
+from rlvrlab.engines.chat import Chat
 from rlvrlab.engines.chat_model import ChatModel
 from rlvrlab.engines.devices import choose_device, choose_dtype
 from rlvrlab.engines.gradients import Gradients
@@ -19,6 +20,9 @@ from rlvrlab.engines.roles import Roles
 from rlvrlab.engines.source import resolve
 from rlvrlab.engines.torch_model import TorchModel
 from rlvrlab.engines.trainer import Trainer
+from rlvrlab.engines.vllm_model import VllmModel
+from rlvrlab.engines.vllm_setup import uses_vllm
+from rlvrlab.engines.vllm_weights import Snapshot, Trained
 
 THREADS = torch.get_num_threads()
 
@@ -28,10 +32,12 @@ class Service(Roles):
         super().__init__(folders, prompting, runtime)
         self.device = choose_device(runtime)
         self.dtype = choose_dtype(runtime, self.device)
+        self.uses_vllm = uses_vllm(runtime)
         self._parameters = 0
 
     def open(self, role: str) -> ChatModel:
-        return self._serve(role, loading.load(resolve(self.folders[role]), self.device, self.dtype))
+        chat = self.chat(role)
+        return self._sampler(role, chat, lambda: self._serve(role, chat, self._load(role, self.dtype)))
 
     def trainer(
         self, parametrisation: Parametrisation, seed: int, train_vision: bool = False, **optimizer: Any
@@ -45,25 +51,48 @@ class Service(Roles):
     ) -> tuple[TorchModel, Any]:
         """Also returns the model as `attach` gave it."""
         dtype = torch.float32 if parametrisation.trains_base_weights else self.dtype
-        model = loading.load(resolve(self.folders["policy"]), self.device, dtype, train_vision)
+        model = self._load("policy", dtype, train_vision)
+        own_names = _names(model)
         torch.manual_seed(seed_of("initial weights", seed))
         model = parametrisation.attach(model)
-        policy = self.models["policy"] = self._serve("policy", model)
+        policy = self._serve("policy", self.chat("policy"), model)
+        is_plain = not hasattr(model, "peft_config") and _names(model) == own_names
+        trained = Trained(policy, model, parametrisation, is_plain)
+        self.models["policy"] = self._sampler("policy", policy.chat, lambda: policy, trained.snapshot)
         if not parametrisation.trains_base_weights and self.folders["reference"] == self.folders["policy"]:
-            reference = self.models["reference"] = copy(policy)  # shares its weights
+            reference = copy(policy)  # shares its weights
             reference.role, reference.view = "reference", partial(parametrisation.as_it_started, model)
+            self.models["reference"] = self._sampler("reference", policy.chat, lambda: reference)
         return policy, model
 
     def gradients(self) -> Gradients:
         """Loads the policy in float32, with any adapter folded in, so that every weight has a gradient."""
-        model = loading.load(resolve(self.folders["policy"]), self.device, torch.float32)
+        model = self._load("policy", torch.float32)
         if hasattr(model, "merge_and_unload"):
             model = model.merge_and_unload()
-        policy = self.models["policy"] = self._serve("policy", model.requires_grad_(True))
+        policy = self._serve("policy", self.chat("policy"), model.requires_grad_(True))
+        self.models["policy"] = self._sampler("policy", policy.chat, lambda: policy)
         return Gradients(policy)
 
-    def _serve(self, role: str, model: Any) -> TorchModel:
+    def _sampler(
+        self, role: str, chat: Chat, load: Callable[[], TorchModel], trained: Callable[[], Snapshot] | None = None
+    ) -> ChatModel:
+        return VllmModel(role, chat, self.runtime, self.ledger, load, trained) if self.uses_vllm else load()
+
+    def _load(self, role: str, dtype: torch.dtype, train_vision: bool = False) -> Any:
+        vllm_server.make_room()
+        return loading.load(resolve(self.folders[role]), self.device, dtype, train_vision)
+
+    def _serve(self, role: str, chat: Chat, model: Any) -> TorchModel:
         self._parameters += model.num_parameters()
         # Threads gain little on a small model, and lose much when the machine is busy.
         torch.set_num_threads(1 if self._parameters < loading.SMALL_MODEL else THREADS)
-        return TorchModel(role, model, self.chat(role), self.runtime, self.ledger)
+        served = TorchModel(role, model, chat, self.runtime, self.ledger)
+        served.make_room = vllm_server.make_room
+        return served
+
+
+def _names(model: Any) -> set[str]:
+    """Of its parameters, as they would be without any adapter."""
+    net = model.get_base_model() if hasattr(model, "peft_config") else model
+    return {name.replace(".base_layer.", ".") for name, _ in net.named_parameters() if ".lora_" not in name}

@@ -11,6 +11,7 @@ def reference(job: Job) -> None:
     context = context_of(job, models)
     problems = read_problems(job.input("problems"))
     for part in map(build, job.options["parts"]):
+        context.reads = part.reads
         table = part.compute(problems, models.grader(context), context)
         write_rows([{"id": id} | row for id, row in table.items()], job.out / f"{part.name}.parquet")
         for row in table.values():

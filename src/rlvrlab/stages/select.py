@@ -23,6 +23,7 @@ def select(job: Job) -> None:
         problems = [problem.withheld(columns) if problem.answer is None else problem for problem in pool]
 
     for selector in selectors:
+        context.reads = selector.reads
         problems = selector.select(problems, models.grader(context), context)
         if not problems:
             raise UserError(f"{job.name}: {type(selector).__name__} kept no problem. Loosen its options.")

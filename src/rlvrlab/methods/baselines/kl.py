@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import NonNegativeFloat, PositiveInt
 
 from rlvrlab.core.parts import Method, Part, Step
-from rlvrlab.core.records import Batch, Rollout, flatten
+from rlvrlab.core.records import CORRECTION_CAP, Batch, Rollout, flatten
 from rlvrlab.core.rows import Rows
 from rlvrlab.core.seams import Transform
 from rlvrlab.methods.baselines.losses import MAX_LOG_RATIO, Average, TokenLoss
@@ -24,10 +24,14 @@ def score_reference(rollouts: list[Rollout], step: Step) -> None:
     if not rollouts:
         return
     scored = step.models["reference"].score(rollouts, temperature=step.sampling.temperature)
+    # Another engine's rounding would count as distance from the reference.
+    foreign = [rollout for rollout in rollouts if rollout.is_on_policy and CORRECTION_CAP in rollout.channels]
+    again = step.models["policy"].score(foreign, temperature=step.sampling.temperature) if foreign else []
+    own = {rollout: scores["logprobs"] for rollout, scores in zip(foreign, again, strict=True)}
     for rollout, scores in zip(rollouts, scored, strict=True):
         rollout.channels[REFERENCE_LOGPROB] = scores["logprobs"]
         if rollout.is_on_policy:
-            z = np.minimum(scores["logprobs"] - rollout.logprobs, MAX_LOG_RATIO)[rollout.trainable]
+            z = np.minimum(scores["logprobs"] - own.get(rollout, rollout.logprobs), MAX_LOG_RATIO)[rollout.trainable]
             step.meter.mean("kl", np.expm1(z) - z)
 
 

@@ -40,18 +40,21 @@ class TokenLoss(LossTerm):
         return len(counted) * (sampling.max_new_tokens if self.average == "constant" else 1)
 
     def values(self, rows: Rows) -> Tensor:
-        values_T = self.token_values(rows).where(self.applies_T(rows), 0)
+        values_T = self._weighed(rows).where(self.applies_T(rows), 0)
         return rows.row_mean(values_T) if self.average == "sequence" else values_T
 
     def applies_T(self, rows: Rows) -> Tensor:
         return rows.mask_T & rows.mask_T.new_tensor(list(map(self._applies_to, rows.rollouts)))[rows.row_T]
+
+    def _weighed(self, rows: Rows) -> Tensor:
+        return self.token_values(rows)
 
     def _applies_to(self, rollout: Rollout) -> bool:
         return self.reads <= rollout.channels.keys() and bool(rollout.trainable.any())
 
 
 class PolicyLoss(TokenLoss):
-    """A loss that is zero wherever the advantage is."""
+    """A loss that is zero wherever the advantage is. It is corrected for the gap to another engine's sampling."""
 
     slot = "policy loss"
     reads = frozenset({ADVANTAGE})
@@ -59,6 +62,9 @@ class PolicyLoss(TokenLoss):
 
     def needs(self, rollout: Rollout) -> bool:
         return super().needs(rollout) and bool(rollout.channels[ADVANTAGE][rollout.trainable].any())
+
+    def _weighed(self, rows: Rows) -> Tensor:
+        return self.token_values(rows) * rows.correction_T
 
 
 class Clipped(PolicyLoss):

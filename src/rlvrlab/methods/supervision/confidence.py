@@ -41,6 +41,10 @@ class Emrl(Confidence):
 
     reward: Literal["entropy", "logprob"] = "entropy"
 
+    @property
+    def reads(self) -> frozenset[str]:  # type: ignore[override]
+        return frozenset({ENTROPY} if self.reward == "entropy" else ())
+
     def scores(self, rollouts: list[Rollout], context: Context) -> list[float]:
         values = (-r.channels[ENTROPY] if self.reward == "entropy" else r.logprobs for r in rollouts)
         return [float(each[_by_models(rollout)].sum()) for rollout, each in zip(rollouts, values, strict=True)]

@@ -1,0 +1,106 @@
+"""The process that holds one vLLM engine, and every call that we make to vLLM.
+
+It runs as a script and imports nothing else of ours, so its Python may be another environment's.
+"""
+
+import os
+import shutil
+import sys
+import traceback
+from multiprocessing.connection import Connection
+from typing import Any
+
+Prompt = dict[str, Any]  # "ids", "images", "seed" and "room"
+Answer = tuple[list[int], list[int], list[float]]  # the prompt's ids as vLLM read them, new ids, log-probabilities
+
+
+class Engine:
+    def start(self, model: str, tokenizer: str | None, dtype: str, lora_rank: int, settings: dict[str, Any]) -> int:
+        """Returns the longest sequence that it takes."""
+        from vllm import LLM
+
+        if lora_rank:
+            settings = dict(settings, enable_lora=True, max_lora_rank=lora_rank)
+        self.llm = LLM(
+            model=model,
+            tokenizer=tokenizer,
+            skip_tokenizer_init=tokenizer is None,
+            dtype=dtype,
+            logprobs_mode="processed_logprobs",  # of the distribution that was drawn from
+            generation_config="vllm",  # not the checkpoint's defaults
+            **settings,
+        )
+        return int(self.llm.model_config.max_model_len)
+
+    def generate(
+        self,
+        prompts: list[Prompt],
+        sampling: dict[str, Any],
+        stop_ids: list[int],
+        bias: dict[int, float],
+        image_options: dict[str, Any],
+        adapter: tuple[int, str] | None,
+    ) -> list[Answer]:
+        from vllm import SamplingParams, TokensPrompt
+        from vllm.lora.request import LoRARequest
+
+        inputs = [
+            TokensPrompt(prompt_token_ids=ids, multi_modal_data={"image": images}, mm_processor_kwargs=image_options)
+            if images
+            else TokensPrompt(prompt_token_ids=ids)
+            for ids, images in ((prompt["ids"], prompt["images"]) for prompt in prompts)
+        ]
+        params = [
+            SamplingParams(
+                temperature=sampling["temperature"],
+                top_p=sampling["top_p"],
+                top_k=sampling["top_k"] or 0,
+                seed=prompt["seed"],
+                max_tokens=prompt["room"],
+                stop_token_ids=list(stop_ids),
+                ignore_eos=True,  # so that ours are the only stop ids
+                logit_bias=bias or None,
+                logprobs=0,
+                detokenize=False,
+            )
+            for prompt in prompts
+        ]
+        lora = adapter and LoRARequest(lora_name=f"adapter-{adapter[0]}", lora_int_id=adapter[0], lora_path=adapter[1])
+        answers = []
+        for output in self.llm.generate(inputs, params, use_tqdm=False, lora_request=lora):
+            (completion,) = output.outputs
+            tokens = list(completion.token_ids)
+            logprobs = [each[token].logprob for token, each in zip(tokens, completion.logprobs, strict=True)]
+            answers.append((list(output.prompt_token_ids), tokens, logprobs))
+        return answers
+
+    def reload(self, folder: str) -> None:
+        self.llm.collective_rpc("reload_weights", kwargs={"weights_path": folder})
+        if not self.llm.reset_prefix_cache():
+            raise RuntimeError("it kept keys and values of the old weights")
+
+    def sleep(self) -> None:
+        self.llm.sleep(level=1)
+
+    def wake(self, what: str) -> None:
+        self.llm.wake_up(tags=[what])
+
+
+def serve(link: Connection, scratch: str) -> None:
+    """Answers each call with a failure or a result, until it is told to end or its owner dies."""
+    engine = Engine()
+    try:
+        while call := link.recv():
+            try:
+                answer = None, getattr(engine, call[0])(*call[1:])
+            except Exception as error:
+                traceback.print_exc()
+                answer = str(error) or type(error).__name__, None
+            link.send(answer)
+    except (EOFError, OSError):
+        shutil.rmtree(scratch, ignore_errors=True)  # a killed owner leaves a copy of the weights there
+
+
+if __name__ == "__main__":
+    os.set_inheritable(int(sys.argv[1]), False)  # or vLLM's own children would hide this process's death
+    serve(Connection(int(sys.argv[1])), sys.argv[2])
