@@ -23,7 +23,10 @@ from rlvrlab.methods.baselines.parametrisations import Lora
 
 # Stands in for the library only where the real one cannot be made to fail, or to report its calls, on a CPU.
 STAND_IN = """
-import os, types
+import os, sys, types
+
+platform = types.SimpleNamespace(is_cpu=lambda: False)
+sys.modules["vllm.platforms"] = types.SimpleNamespace(current_platform=platform)
 
 def record(*words):
     print(*words, file=open(os.environ["CALLS"], "a"), flush=True)

@@ -16,7 +16,7 @@ from rlvrlab.engines import vllm_server, vllm_setup, vllm_weights, vllm_worker
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="the wheel is for Linux")]
 
 OURS = Path(vllm_worker.__file__).read_text()
-METHODS = "generate", "collective_rpc", "reset_prefix_cache", "sleep", "wake_up"
+METHODS = "generate", "collective_rpc", "reset_prefix_cache", "apply_model", "sleep", "wake_up"
 CLASSES = {"SamplingParams": "sampling_params.py", "LoRARequest": "lora/request.py", "TokensPrompt": "inputs/llm.py"}
 RESULTS = {"output": "RequestOutput", "completion": "CompletionOutput"}  # by our variable
 
@@ -104,7 +104,7 @@ def check(source):
             for name in (alias.name for alias in node.names):
                 if node.module == "vllm":
                     assert name in ast.literal_eval(defined("__init__.py", "MODULE_ATTRS").value)
-                else:
+                elif node.module != "vllm.platforms":  # which makes its names when they are asked for
                     defined(node.module.removeprefix("vllm.").replace(".", "/") + ".py", name)
     return seen
 

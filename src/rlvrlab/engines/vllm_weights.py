@@ -99,6 +99,8 @@ class Trained:
             else:
                 self.parametrisation.export(self.model, folder)
             self._version = self.policy.version
+        if not any(folder.glob("*.safetensors")):  # as `save_pretrained` may do on a group's later workers
+            raise CannotServe("its parametrisation exported no safetensors")
         return Snapshot.of(self.policy.chat.source.weights.folder(), folder)
 
 

@@ -75,7 +75,11 @@ class Engine:
         return answers
 
     def reload(self, folder: str) -> None:
+        from vllm.platforms import current_platform
+
         self.llm.collective_rpc("reload_weights", kwargs={"weights_path": folder})
+        if current_platform.is_cpu():
+            self.llm.apply_model(_pack_head_again)
         if not self.llm.reset_prefix_cache():
             raise RuntimeError("it kept keys and values of the old weights")
 
@@ -86,16 +90,24 @@ class Engine:
         self.llm.wake_up(tags=[what])
 
 
+def _pack_head_again(model: Any) -> None:
+    """On a CPU the output head works from a packed copy of its weight. Reloading leaves a tied head's as it was."""
+    for name, layer in model.named_modules():
+        if name.endswith("lm_head"):
+            layer.quant_method.process_weights_after_loading(layer)
+
+
 def serve(link: Connection, scratch: str) -> None:
     """Answers each call with a failure or a result, until it is told to end or its owner dies."""
     engine = Engine()
+    answer: tuple[str | None, Any]
     try:
         while call := link.recv():
             try:
                 answer = None, getattr(engine, call[0])(*call[1:])
             except Exception as error:
                 traceback.print_exc()
-                answer = str(error) or type(error).__name__, None
+                answer = " ".join(str(error).partition("[type=")[0].split()) or type(error).__name__, None
             link.send(answer)
     except (EOFError, OSError):
         shutil.rmtree(scratch, ignore_errors=True)  # a killed owner leaves a copy of the weights there
