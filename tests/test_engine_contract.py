@@ -46,22 +46,21 @@ CONTEXT = (0, 5, 6, 7)
 LONG = (0, *[5, 6, 7, 8, 9] * 30)  # fills a block of vLLM's prefix cache
 
 
+def case(engine, device):
+    reason = vllm_setup.obstacle(torch.device(device)) if engine == "vllm" else None
+    if device == "cuda" and not torch.cuda.is_available():
+        reason = "needs CUDA"
+    elif engine == "vllm" and device == "cpu" and torch.cuda.is_available():
+        reason = "vLLM would take the GPU"
+    marks = [pytest.mark.gpu] * (device == "cuda") + [pytest.mark.skip(reason)] * bool(reason)
+    return pytest.param((engine, device), id=f"{engine}-{device}", marks=marks)
+
+
 @pytest.fixture(
-    scope="module",
-    params=[
-        pytest.param((engine, device), id=f"{engine}-{device}", marks=[pytest.mark.gpu] * (device == "cuda"))
-        for engine in ("torch", "vllm")
-        for device in ("cpu", "cuda")
-    ],
+    params=[case(engine, device) for engine in ("torch", "vllm") for device in ("cpu", "cuda")], scope="module"
 )
 def runtime(request):
     engine, device = request.param
-    if device == "cuda" and not torch.cuda.is_available():
-        pytest.skip("needs CUDA")
-    if engine == "vllm" and (reason := vllm_setup.obstacle(torch.device(device))):
-        pytest.skip(reason)
-    if engine == "vllm" and device == "cpu" and torch.cuda.is_available():
-        pytest.skip("vLLM would take the GPU")
     return {"engine": engine, "device": device, "vllm": SMALL_VLLM | {"gpu_memory_utilization": 0.2}}
 
 

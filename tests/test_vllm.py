@@ -163,6 +163,7 @@ def test_bad_settings_are_refused_before_anything_loads(tiny, monkeypatch):
         serve(tiny(), engine="vllm")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("fault", "reason"), [("raises", "unknown architecture"), ("dies", "its process died")])
 def test_a_model_that_vllm_cannot_run_is_an_error_or_under_auto_falls_back(
     tiny, calls, monkeypatch, capsys, fault, reason
@@ -209,6 +210,7 @@ def test_an_adapters_rank_is_rounded_up_or_refused(tiny, tmp_path):
                 stored(resolve(tmp_path / str(rank)))
 
 
+@pytest.mark.slow
 def test_engines_and_torch_take_turns_at_a_gpu(tiny, calls, monkeypatch, tmp_path):
     free = [80]
     monkeypatch.setattr(vllm_server, "_free_and_total", lambda _: (free[0], 100))
