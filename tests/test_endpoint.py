@@ -1,6 +1,9 @@
 """An endpoint in a role, against a mock that fails in every way that servers do."""
 
 import json
+import signal
+import subprocess
+import sys
 import time
 import traceback
 from base64 import b64decode
@@ -128,6 +131,51 @@ def test_replies_that_arrive_are_kept_when_another_fails(server, connect):
     server.play(completion("late"))
     assert [rollout.text for rollout in model.generate(requests, Sampling())].count("early") == arrived
     assert len(server.bodies) == 31
+
+
+def test_of_two_replies_to_one_question_the_first_to_arrive_stands(server, connect):
+    def answer(body):
+        server.play(completion("first"))
+        ask(connect())
+        return completion("second")
+
+    server.answer = answer
+    assert [ask(connect())[0].text for _ in range(2)] == ["first", "first"]
+
+
+ASKS_FOR_20 = """
+import pathlib, signal, sys
+from rlvrlab.core.service import Ledger, Problem, Request, Sampling
+from rlvrlab.engines.endpoint.model import Endpoint, EndpointModel
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell ignores it
+endpoint = Endpoint(url=sys.argv[1], model="m", concurrency=2)
+model = EndpointModel("judge", "big", endpoint, pathlib.Path("replies"), Ledger())
+asked = model.encode([{"role": "user", "content": "1"}])
+model.generate([Request(Problem("p", "1"), asked, seed) for seed in range(20)], Sampling())
+"""
+
+
+@pytest.mark.slow
+def test_processes_share_the_cache_and_lose_nothing_when_killed_or_interrupted(server, connect, tmp_path):
+    done, allowed = Event(), iter([True] * 12)
+    server.answer = lambda body: completion(str(body["seed"])) if next(allowed, False) else done.wait(200) and HANG_UP
+    processes = [subprocess.Popen([sys.executable, "-c", ASKS_FOR_20, server.url], cwd=tmp_path) for _ in range(2)]
+    try:
+        while len(server.bodies) < 12 + 4:  # until all four connections wait on a silent server
+            assert all(process.poll() is None for process in processes)
+            time.sleep(0.05)
+        for process, ending in zip(processes, (signal.SIGKILL, signal.SIGINT), strict=True):
+            process.send_signal(ending)
+            assert process.wait(60) == -ending
+    finally:
+        done.set()
+        for process in processes:
+            process.kill()
+    arrived = [json.loads(file.read_text())["text"] for file in kept(tmp_path)]
+    server.play(completion("late"))
+    texts = [rollout.text for rollout in ask(connect(), range(20), [{"role": "user", "content": "1"}])]
+    assert len(arrived) >= 6 and sorted(texts) == sorted(arrived + ["late"] * (20 - len(arrived)))
 
 
 @pytest.mark.parametrize("fault", [failure(429, **SOON), failure(500, **SOON), (503, "<html>", SOON), HANG_UP])

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -104,15 +104,16 @@ class EndpointModel:
                 return
             try:
                 messages = list(map(as_sent, question.fields["messages"]))
-                replies[question.file] = client.ask(question.fields | {"messages": messages}, question.about)
-                self.replies.write(question.file, replies[question.file])
+                reply = client.ask(question.fields | {"messages": messages}, question.about)
+                replies[question.file] = self.replies.keep(question.file, reply)
             except Exception:
                 stopped.set()
                 raise
 
-        with ThreadPoolExecutor(self.endpoint.concurrency) as pool:
+        # Unlike an executor's, its threads do not hold up Ctrl-C until a silent server times out.
+        with ThreadPool(min(self.endpoint.concurrency, len(questions))) as pool:
             try:
-                list(pool.map(ask, questions))
+                pool.map(ask, questions, chunksize=1)
             finally:
                 stopped.set()
         return replies

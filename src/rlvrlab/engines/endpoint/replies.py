@@ -93,8 +93,12 @@ class Replies:
         except (OSError, ValueError, TypeError, AttributeError, UserError):  # absent, or damaged
             return None
 
-    def write(self, path: Path, reply: Reply) -> None:
+    def keep(self, path: Path, reply: Reply) -> Reply:
+        """If another process has kept one meanwhile, that one stands, so that both go on as a rerun would."""
+        if earlier := self.read(path):
+            return earlier
         try:
             write_json(path, reply.model_dump())
         except OSError as error:
             raise UserError(f"cannot keep a reply in {self.folder}: {first_line(error)}. Make it writable.") from error
+        return reply
