@@ -1,6 +1,6 @@
 """The pipeline as a Prefect flow, with a task for each DVC stage.
 
-./run python -m flows.pipeline train.steps=30 'seeds=[0, 1]'
+./run python -m flows.pipeline train.steps=30 'seeds=[0, 1]' --parallel 2
 """
 
 import sys
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rlvrlab.core.errors import exit_on_user_error
-from rlvrlab.pipeline.driver import Driver, parse_overrides
+from rlvrlab.pipeline.driver import Driver, parse_command_line
 
 # isort: split
 # After rlvrlab, which turns Prefect's telemetry off.
@@ -24,19 +24,28 @@ def reproduce(driver: Driver, stage: str) -> Any:
     return Completed(name="Completed" if driver.reproduce(stage) else "Cached")
 
 
+# The default runner has a thread for every task. One with `max_workers` would spend them on tasks that only wait
+# for their parents, while stages that could run stood in its queue. So the driver counts the running ones.
 @flow(name="rlvrlab-pipeline", log_prints=True)
-def pipeline(overrides: dict[str, Any] | None = None) -> None:
-    """`overrides` maps dotted keys of params.yaml to values, for this run only."""
-    with Driver(WORKSPACE, overrides or {}) as driver:
-        done: dict[str, Any] = {}
+def pipeline(overrides: dict[str, Any] | None = None, parallel: int | None = None) -> None:
+    """`overrides` maps dotted keys of params.yaml to values, for this run only.
+
+    `parallel` is the most stages to run at once: by default one for each GPU, or 1.
+    """
+    with Driver(WORKSPACE, overrides or {}, parallel) as driver:
+        tasks: dict[str, Any] = {}
         for stage, parents in driver.stages.items():
-            done[stage] = reproduce.submit(driver, stage, wait_for=[done[name] for name in parents], return_state=False)
-            done[stage].result()  # one at a time: DVC locks the workspace, and stages share the device
+            wait_for = [tasks[name] for name in parents]
+            tasks[stage] = reproduce.submit(driver, stage, wait_for=wait_for, return_state=False)
+        for each in tasks.values():  # a failure stops only its descendants
+            each.wait()
+        for each in tasks.values():  # parents come first, so what is raised is a failure's own error
+            each.result()
 
 
 if __name__ == "__main__":
     with exit_on_user_error():
-        given = parse_overrides(sys.argv[1:])
-        with Driver(WORKSPACE, given):  # a bad parameter gets its one line before Prefect starts
+        given, parallel = parse_command_line(__doc__, sys.argv[1:])
+        with Driver(WORKSPACE, given, parallel):  # a bad parameter gets its one line before Prefect starts
             pass
-        pipeline(given)
+        pipeline(given, parallel)

@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 from rlvrlab.core.errors import UserError, exit_on_user_error, first_line
-from rlvrlab.pipeline.driver import grid_points, parse_overrides
+from rlvrlab.pipeline.driver import grid_points, parse_command_line
 from rlvrlab.tracking.sweeps import SweepLog, name_of
 
 # isort: split
@@ -18,14 +18,16 @@ from flows.pipeline import WORKSPACE, pipeline
 
 
 @flow(name="rlvrlab-sweep", log_prints=True)
-def sweep(grid: dict[str, list[Any]], overrides: dict[str, Any] | None = None) -> dict[str, str]:
-    """`grid` lists values under dotted keys of params.yaml, and `overrides` hold at every point."""
+def sweep(
+    grid: dict[str, list[Any]], overrides: dict[str, Any] | None = None, parallel: int | None = None
+) -> dict[str, str]:
+    """`grid` lists values under dotted keys of params.yaml, and `overrides` and `parallel` hold at every point."""
     points, log = grid_points(grid), SweepLog(WORKSPACE, grid)
     failures = {}
     for point in points:
         try:
             with log.point(point):
-                pipeline((overrides or {}) | point)
+                pipeline((overrides or {}) | point, parallel)
         except Exception as error:
             failures[name_of(point)] = first_line(error)
     log.close(len(points) - len(failures), len(failures))
@@ -39,6 +41,6 @@ def sweep(grid: dict[str, list[Any]], overrides: dict[str, Any] | None = None) -
 
 if __name__ == "__main__":
     with exit_on_user_error():
-        given = parse_overrides(sys.argv[1:])
+        given, parallel = parse_command_line(__doc__, sys.argv[1:])
         grid_points(given)  # a bad grid gets its one line before Prefect starts
-        sweep(given)
+        sweep(given, parallel=parallel)

@@ -2,11 +2,15 @@
 
 import json
 import os
+import runpy
+import shutil
 import string
 import subprocess
 import sys
+from contextlib import chdir
 from importlib import import_module
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -25,6 +29,7 @@ from rlvrlab.engines import serving
 from rlvrlab.methods.baselines.parametrisations import Full, Lora
 from rlvrlab.pipeline import plan, workspace
 from rlvrlab.pipeline.recipes import recipe_for
+from rlvrlab.tracking import store
 from rlvrlab.training.options import TrainOptions
 from rlvrlab.training.run import Run
 
@@ -210,12 +215,24 @@ def edit_params(folder, **changes):
     (folder / "params.yaml").write_text(yaml.safe_dump(params, sort_keys=False))
 
 
+def copy_empty_store():
+    """MLflow migrates each new database, which takes longer than a tiny training run."""
+    empty = Path(os.environ["XDG_CACHE_HOME"], "empty-mlflow.db")  # see own_cache
+    if not empty.exists():
+        import_module("mlflow").MlflowClient(f"sqlite:///{empty}")
+    if not store.DATABASE.exists():
+        store.FOLDER.mkdir(exist_ok=True)
+        shutil.copy(empty, store.DATABASE)
+
+
 def run_stages(*kinds):
     """Runs the working directory's stages in this process, without DVC."""
     plan.refresh_dvc_file(plan.jobs())
     plan.plan()
     for name in [job.name for job in plan.jobs() if job.kind in kinds or (not kinds and job.kind != "register")]:
         job = plan.Job.read(name)
+        if job.kind == "train":
+            copy_empty_store()
         if job.kind in ("train", "merge", "report") or not job.out.exists():
             getattr(import_module(f"rlvrlab.stages.{job.kind}"), job.kind)(job)
 
@@ -244,3 +261,24 @@ def repro(folder):
     output = command(folder, "dvc", "repro").stdout
     ran = {line.split("'")[1] for line in output.splitlines() if line.startswith("Running stage")}
     return output, ran - {"plan", "register"}
+
+
+def repro_in_process(folder):
+    """The stages that ran, as from `repro`. DVC decides, caches and records as ever, but calls each task in this
+    process, which has paid for its imports already. A task's error is a SystemExit."""
+    from dvc.repo import Repo
+
+    ran = set()
+
+    def run_task(executable, line, **_):
+        words = line.partition("python -m ")[2].split()
+        ran.update(words[1:])
+        with patch("sys.argv", words):
+            runpy.run_path(f"{words[0].replace('.', '/')}.py", run_name="__main__")
+
+    with chdir(folder), patch("dvc.stage.run._run", run_task):
+        plan.refresh_dvc_file(plan.jobs())
+        copy_empty_store()
+        with Repo() as repo:
+            repo.reproduce()
+    return ran - {"register"}

@@ -79,16 +79,19 @@ def audit(
 @app.command()
 def plan(
     quiet: Annotated[bool, typer.Option("--quiet", help="Print only errors.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print each stage's parents, as JSON.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print each stage's parents and GPUs, as JSON.")] = False,
 ) -> None:
     """Validate params.yaml, and write dvc.yaml from it."""
+    from rlvrlab.pipeline.gpus import Need, need_of
     from rlvrlab.pipeline.job import parents
     from rlvrlab.pipeline.plan import jobs, refresh_dvc_file
 
     planned = jobs()
     refresh_dvc_file(planned)
-    stages: dict[str, list[str]] = {"plan": []}
-    stages |= {job.name: [other.name for other in parents(job, planned)] or ["plan"] for job in planned}
+    stages = {"plan": {"parents": [], "gpus": vars(Need())}}
+    for job in planned:
+        names = [other.name for other in parents(job, planned)]
+        stages[job.name] = {"parents": names or ["plan"], "gpus": vars(need_of(job))}
     if not quiet:
         print(json.dumps(stages) if as_json else "\n".join(stages))
 
