@@ -8,10 +8,18 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")  # before torch loads: tests run t
 
 import support
 
+# Two workers take whole files in turn. With the long ones first, neither is left working alone at the end.
+LONGEST = "presets", "schedule", "pipeline", "contract", "workers", "installed", "evaluation", "labels"
+
 
 def pytest_configure():
     for name in ("MLFLOW_TRACKING_URI", "PREFECT_API_URL", "RLVRLAB_OVERRIDES"):
         os.environ.pop(name, None)  # tests never touch a store or server of the user's
+
+
+def pytest_collection_modifyitems(items):
+    rank = {f"test_{name}": place for place, name in enumerate(LONGEST)}
+    items.sort(key=lambda item: rank.get(item.path.stem, len(rank)))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -8,7 +8,7 @@ import sys
 import sysconfig
 
 import pytest
-from support import ROOT, command
+from support import ROOT, command, edit_params
 
 pytestmark = pytest.mark.slow
 
@@ -35,8 +35,11 @@ def test_a_wheel_runs_the_lab_and_an_edit_to_one_method_reruns_only_its_arm(tmp_
     site, env = install(tmp_path, "wheel")
     assert str(site) in command(tmp_path, "python", "-c", "import rlvrlab; print(rlvrlab.__file__)", **env).stdout
     command(tmp_path, "rlvrlab", "init", "x", "--preset", "lab", "--smoke", **env)
+    # Two of its arms are enough, and each stage that loads a model is a process that imports torch.
+    edit_params(tmp_path / "x", arms={"grpo": {}, "dapo": {"methods": ["dapo"]}}, headroom__problems=0)
+    command(tmp_path / "x", "rlvrlab", "plan", **env)
     assert "gain over base" in command(tmp_path / "x", "dvc", "repro", **env).stdout
-    assert len(json.loads((tmp_path / "x/reports/summary.json").read_text())["results"]) == 4
+    assert len(json.loads((tmp_path / "x/reports/summary.json").read_text())["results"]) == 3
     assert str(tmp_path) not in (tmp_path / "x/dvc.lock").read_text()
 
     with (site / "rlvrlab/methods/baselines/dapo.py").open("a") as file:

@@ -11,7 +11,7 @@ import datasets
 import openpyxl
 import polars as pl
 import pytest
-from support import command, edit_params, make_workspace, repro, run_stages, save_tiny_model, write_jsonl
+from support import edit_params, make_workspace, repro_in_process, run_stages, save_tiny_model, write_jsonl
 
 from rlvrlab.core.errors import UserError
 from rlvrlab.core.records import Origin
@@ -165,26 +165,24 @@ def fill_in(request, answer_of, folder):
 
 
 @pytest.mark.slow
-def test_a_user_with_no_labels_fills_in_a_sheet_and_dvc_goes_on(tmp_path):
+def test_a_user_with_no_labels_fills_in_a_sheet_and_dvc_goes_on(tmp_path, capsys):
     methods = [{"label_budget": {"size": 5, "choose": "disagreement"}}, "ttrl"]
     folder = workspace_with(tmp_path / "none", lambda text: None, {"mine": methods})
-    command(folder, "rlvrlab", "plan")
-    stopped = command(folder, "dvc", "repro", check=False)
+    with pytest.raises(SystemExit):
+        repro_in_process(folder)
     (request,) = folder.glob("data/to_label/*.xlsx")
-    assert (
-        stopped.returncode
-        and f"mine needs 5 labels. Fill in the answer column of data/to_label/{request.name}" in stopped.stdout
-    )
+    assert f"mine needs 5 labels. Fill in the answer column of data/to_label/{request.name}" in capsys.readouterr().err
 
     fill_in(request, gold, folder / "data/labels")
     saved = {path: path.read_bytes() for path in (folder / "data/labels").iterdir()}
-    assert {"select-mine", "train-mine-0"} <= (ran := repro(folder)[1]) and not any("profile" in name for name in ran)
+    ran = repro_in_process(folder)
+    assert {"select-mine", "train-mine-0"} <= ran and not any("profile" in name for name in ran)
     summary = json.loads((folder / "reports/summary.json").read_text())
     assert summary["selection"]["mine"]["origin/bought"] == 5 and "weak/precision" not in summary["selection"]["mine"]
     assert saved == {path: path.read_bytes() for path in (folder / "data/labels").iterdir()}
 
     fill_in(request, lambda text: "1", folder / "data/labels")
-    assert "train-mine-0" in repro(folder)[1]
+    assert "train-mine-0" in repro_in_process(folder)
 
 
 PROMPTS = ['=HYPERLINK("x")', "+1-2", "@A1", 'two\nlines, "quoted"; é', "bell\x07", "x" * 40_000]

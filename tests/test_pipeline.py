@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import chdir
 
 import pytest
 import yaml
@@ -18,6 +19,7 @@ from support import (
     load_plain,
     make_workspace,
     repro,
+    repro_in_process,
     run_stages,
     save_tiny_model,
     write_jsonl,
@@ -30,17 +32,28 @@ from rlvrlab.pipeline.job import Job
 from rlvrlab.stages.scratch import scratch_folder
 
 
-@pytest.fixture(scope="module")
-def finished(tmp_path_factory):
+def two_arms_and_a_merge(tmp_path_factory):
     arms = {"grpo": {"methods": ["grpo"]}, "hard": {"methods": ["difficulty", "reference_stats", "dapo"]}}
-    folder = make_workspace(
+    return make_workspace(
         tmp_path_factory.mktemp("a pipeline") / "w",
         arms=arms,
         headroom={"problems": 8},
         merges={"both": {"arms": list(arms)}},
     )
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    folder = two_arms_and_a_merge(tmp_path_factory)
     output, ran = repro(folder)
     return folder, output, ran
+
+
+@pytest.fixture(scope="module")
+def finished_quickly(tmp_path_factory):
+    """For the slow tests, which run apart from the others and would pay for `finished` again."""
+    folder = two_arms_and_a_merge(tmp_path_factory)
+    return folder, repro_in_process(folder)
 
 
 def store(folder):
@@ -129,8 +142,8 @@ def test_the_best_model_is_registered(finished):
 
 
 @pytest.mark.slow
-def test_a_clone_pulls_everything_from_a_remote_and_dvc_exp_runs(finished, tmp_path):
-    origin, clone = shutil.copytree(finished[0], tmp_path / "origin"), tmp_path / "clone"
+def test_a_clone_pulls_everything_from_a_remote_and_dvc_exp_runs(finished_quickly, tmp_path):
+    origin, clone = shutil.copytree(finished_quickly[0], tmp_path / "origin"), tmp_path / "clone"
     who = {
         f"GIT_{role}_{key}": value
         for role in ("AUTHOR", "COMMITTER")
@@ -145,7 +158,7 @@ def test_a_clone_pulls_everything_from_a_remote_and_dvc_exp_runs(finished, tmp_p
     command(tmp_path, "git", "clone", "-q", "origin", "clone")
     command(clone, "dvc", "pull")
     assert repro(clone)[1] == set()
-    check_lineage(clone, finished[2])
+    check_lineage(clone, finished_quickly[1])
 
     output = command(clone, "dvc", "exp", "run", "-S", "merges.both.arms=[hard,grpo]", **who).stdout
     assert "Running stage 'merge-both-0'" in output and "Running stage 'train" not in output
@@ -161,14 +174,14 @@ def test_stages_restored_from_the_cache_get_their_lineage(finished, tmp_path):
 
 
 @pytest.mark.slow
-def test_adding_or_changing_an_arm_runs_only_it_and_what_follows(finished, tmp_path):
-    folder = shutil.copytree(finished[0], tmp_path / "copy")
+def test_adding_or_changing_an_arm_runs_only_it_and_what_follows(finished_quickly, tmp_path):
+    folder = shutil.copytree(finished_quickly[0], tmp_path / "copy")
     edit_params(folder, arms__more={"methods": ["rloo"], "init": "hard", "train": {"lora_rank": 0}})
     stale = command(folder, "dvc", "repro", check=False)
     assert stale.returncode and "run again" in stale.stdout
-    assert repro(folder)[1] == {"train-more-0", "evaluate-more-0-test", "report"}
+    assert repro_in_process(folder) == {"train-more-0", "evaluate-more-0-test", "report"}
     edit_params(folder, arms__grpo__train={"lr": 0.05})
-    assert repro(folder)[1] == {
+    assert repro_in_process(folder) == {
         "train-grpo-0",
         "merge-both-0",
         "evaluate-grpo-0-test",
@@ -176,7 +189,7 @@ def test_adding_or_changing_an_arm_runs_only_it_and_what_follows(finished, tmp_p
         "report",
     }
     edit_params(folder, arms__grpo__train={})
-    assert repro(folder)[1] == set()
+    assert repro_in_process(folder) == set()
 
 
 def test_any_metric_name_is_accepted_by_a_real_store(tmp_path, finished):
@@ -201,7 +214,9 @@ def test_training_killed_with_sigkill_resumes_to_the_same_weights(here, tmp_path
     assert process.returncode == -signal.SIGKILL and not (here / "models/grpo/0").exists()
 
     assert "resuming after step" in command(here, *task).stdout
-    assert "resuming" not in command(untouched, *task).stdout
+    with chdir(untouched):
+        run_stages("train")
+    assert "resuming" not in capsys.readouterr().err
     for file in (untouched / "models/grpo/0").iterdir():
         assert file.read_bytes() == (here / "models/grpo/0" / file.name).read_bytes(), file.name
     client, (run,) = store(here)

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from support import bare_step, edit_params, make_run, repro, weights
+from support import bare_step, edit_params, make_run, repro_in_process, weights
 from test_plan import changed, plans
 
 from rlvrlab.core import registry
@@ -332,9 +332,9 @@ def test_dvc_reruns_the_stages_that_use_an_edited_function(here):
     write("from helper import SCALE\ndef exact(gold, response): return SCALE * (gold == response)")
     write("SCALE = 1\n", "helper.py")
     edit_params(here, rewards=["mine.py:exact"])
-    repro(here)
+    repro_in_process(here)
     write("SCALE = -10\n", "helper.py")
-    ran = repro(here)[1]
+    ran = repro_in_process(here)
     assert {"train-grpo-0", "evaluate-grpo-0-test", "evaluate-base-test"} <= ran
     assert not any(stage.startswith("warmup") for stage in ran)
-    assert repro(here)[1] == set()
+    assert repro_in_process(here) == set()
