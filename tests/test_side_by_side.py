@@ -16,7 +16,7 @@ from rlvrlab.pipeline.gpus import VISIBLE, Gpus, Need, need_of, visible_gpus
 from rlvrlab.tracking import store
 
 
-def test_only_a_stage_that_loads_a_model_here_needs_gpus(here):
+def test_only_a_stage_that_loads_a_model_here_needs_gpus(here, monkeypatch):
     arms = {
         "wide": {"train": {"workers": 2}},
         "picky": {"methods": ["difficulty"]},
@@ -24,14 +24,19 @@ def test_only_a_stage_that_loads_a_model_here_needs_gpus(here):
         "far": {"runtime": {"address": "auto"}},
         "fixed": {"runtime": {"device": "cuda:1"}},
     }
-    edit_params(here, runtime={}, arms=arms, warmup={"steps": 1})
-    needs = {job.name: need_of(job) for job in plan.jobs()}
+    endpoints = {"big": {"url": "http://127.0.0.1:1/v1", "model": "m", "evaluate": True}}  # planned, and never called
+    edit_params(here, runtime={}, arms=arms, warmup={"steps": 1}, endpoints=endpoints)
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    planned = plan.jobs()
+    needs = {job.name: need_of(job, planned) for job in planned}
     assert needs["train-wide-0"] == Need(2) and needs["train-fixed-0"] == Need(1, first=1, sees_all=True)
     assert needs["check"] == Need(sees_all=True)
     for name in ("warmup-base", "profile-base-train-rollouts", "train-picky-0", "evaluate-slow-0-test"):
         assert needs[name] == Need(1), name
-    for name in ("prepare-train", "select-picky", "train-slow-0", "train-far-0", "report", "register"):
+    for name in ("prepare-train", "select-picky", "train-slow-0", "train-far-0", "evaluate-big-test", "report"):
         assert needs[name] == Need(), name
+    monkeypatch.setenv("RAY_ADDRESS", "auto")  # which only a stage with several workers heeds
+    assert [need_of(job, planned).count for job in planned if job.name == "train-wide-0"] == [0]
 
 
 @pytest.mark.parametrize(

@@ -91,7 +91,7 @@ def plan(
     stages = {"plan": {"parents": [], "gpus": vars(Need())}}
     for job in planned:
         names = [other.name for other in parents(job, planned)]
-        stages[job.name] = {"parents": names or ["plan"], "gpus": vars(need_of(job))}
+        stages[job.name] = {"parents": names or ["plan"], "gpus": vars(need_of(job, planned))}
     if not quiet:
         print(json.dumps(stages) if as_json else "\n".join(stages))
 

@@ -7,13 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import takewhile
-from pathlib import Path
 
 from rlvrlab.core.errors import UserError
 from rlvrlab.pipeline.job import Job
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
-ENDPOINTS = Path("models/endpoints")
 
 
 @dataclass(frozen=True)
@@ -23,18 +21,20 @@ class Need:
     sees_all: bool = False  # so that cuda:N means to the stage what it means to the user
 
 
-def need_of(job: Job) -> Need:
+def need_of(job: Job, planned: list[Job]) -> Need:
     if job.kind == "check":  # asks whether each arm's device exists, and computes on none
         return Need(sees_all=True)
     models = [job.input("model"), *job.inputs_under("role").values()] if "model" in job.inputs else []
-    loads_model = job.kind == "warmup" or any(folder.parent != ENDPOINTS for folder in models)
+    endpoints = {other.out for other in planned if "endpoint" in other.options}
+    loads_model = job.kind == "warmup" or not endpoints.issuperset(models)
     if not (loads_model and (runtime := job.options.get("runtime"))):
         return Need()
     if job.kind == "warmup":
         runtime = runtime | {"workers": job.options["train"]["workers"]}
     elif job.kind == "calibrate":  # it is handed every gradient, so it stays in one process
         runtime = runtime | {"workers": 1, "address": None}
-    if runtime["address"] or runtime["device"] == "cpu":
+    address = runtime["address"] or (runtime["workers"] > 1 and os.environ.get("RAY_ADDRESS"))
+    if (address and address != "local") or runtime["device"] == "cpu":  # "local" is Ray's word for no cluster
         return Need()
     index = runtime["device"].partition(":")[2]
     return Need(runtime["workers"], int(index) if index else None, sees_all=bool(index))
