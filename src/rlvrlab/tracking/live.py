@@ -11,8 +11,9 @@ from rlvrlab.tracking.lineage import OPENED_FOR, RESULT, Lineage
 @contextmanager
 def live_run(job: Job) -> Iterator[Callable[[int, dict[str, float]], None]]:
     """Yields `log(step, metrics)`. A resumed stage goes on in the run that was cut short."""
-    lineage = Lineage(store.read_lock())
-    lineage.record_ancestors(job)
+    with store.exclusive():  # stages side by side have ancestors in common, and may be the first to open the store
+        lineage = Lineage(store.read_lock())
+        lineage.record_ancestors(job)
     key = lineage.inputs_key(job)
     earlier = lineage.find_run(OPENED_FOR, key)
     logged: set[tuple[int, str]] = set()
