@@ -10,12 +10,13 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from support import POOL, edit_params, make_run, run_stages, save_tiny_model, serve
+from test_engine_contract import SMALL_VLLM, WIDE
 from tiny_vision import PROBLEMS, picture, save_vision_model
 
 from rlvrlab.core.errors import UserError
 from rlvrlab.core.options import Sampling
 from rlvrlab.core.service import Request, Steering, Want
-from rlvrlab.engines import state
+from rlvrlab.engines import state, vllm_setup
 from rlvrlab.engines.cluster import service, workers
 from rlvrlab.engines.cluster.restarts import WorkerLost
 from rlvrlab.engines.cluster.workers import POOL as WORKERS
@@ -121,7 +122,7 @@ def own(tmp_path_factory):
 
 
 def trained(folder, scratch, *methods, count=2, runtime=None, **train):
-    run = make_run(folder, ["grpo", *methods], runtime={"workers": count} | (runtime or {}), **{"steps": 3} | train)
+    run = make_run(folder, ["grpo", *methods], runtime={"workers": count} | (runtime or {}), **{"steps": 2} | train)
     run.train(scratch)
     return run
 
@@ -158,7 +159,7 @@ def assert_two_train_as_one(folder, tmp_path, *methods, **settings):
 def test_two_workers_train_as_one_with_a_stateful_method_and_uneven_micro_batches(tiny, tmp_path, lora_rank):
     runtime = {"micro_batch_tokens": 16, "activation_checkpointing": True}
     settings = {"lora_rank": lora_rank, "minibatches": 2, "epochs": 2, "max_grad_norm": 0.1, "runtime": runtime}
-    assert_two_train_as_one(tiny(), tmp_path, "rollout_replay", "kl", **settings)
+    assert_two_train_as_one(tiny(), tmp_path, "rollout_replay", "kl", steps=3, **settings)
     shards = [load_file(file) for file in (tmp_path / "2/checkpoint-3/trainer").glob("*.safetensors")]
     whole = load_file(tmp_path / "1/checkpoint-3/trainer/tensors.safetensors")["0"]
     assert len(shards) == 2 and sum(shard["0"].numel() for shard in shards) == whole.numel() > shards[0]["0"].numel()
@@ -173,7 +174,7 @@ def test_with_the_fast_linear_layers_of_a_wide_model(tmp_path, lora_rank):
 
 @pytest.mark.parametrize("kind", ["llama", "bloom"])  # bloom runs a row at a time
 def test_a_worker_or_all_of_them_may_have_nothing_to_train(tiny, own, tmp_path, kind):
-    assert_two_train_as_one(tiny(kind), tmp_path, f"{own}:Ties")
+    assert_two_train_as_one(tiny(kind), tmp_path, f"{own}:Ties", steps=3)
 
 
 def test_a_users_loss_term_gets_whole_groups_and_the_drivers_state(tiny, own, tmp_path):
@@ -197,7 +198,7 @@ def test_float32_adapters_train_beside_bfloat16_weights(tiny, tmp_path):
 
 def test_images_reach_the_workers_and_their_encoder_trains(tmp_path):
     folder = save_vision_model(tmp_path / "model", "idefics3")
-    assert_two_train_as_one(folder, tmp_path, pool=PROBLEMS, vision_encoder=True, steps=2)
+    assert_two_train_as_one(folder, tmp_path, pool=PROBLEMS, vision_encoder=True)
     scores = []
     for count in (1, 2):  # an image that only the driver's `encode` has seen, as in an observation
         policy = serve(folder, workers=count)["policy"]
@@ -348,6 +349,19 @@ def test_a_cluster_at_an_address(tiny, tmp_path, monkeypatch):
             assert WORKERS.workers.are_running
         finally:
             WORKERS.close()
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("lora_rank", [0, 2])
+def test_each_workers_vllm_follows_the_sharded_weights(tmp_path, device, lora_rank):
+    if vllm_setup.obstacle(torch.device(device)) or min(torch.cuda.device_count(), 2) != 2 * (device == "cuda"):
+        pytest.skip("needs vLLM, with two GPUs or none")
+    runtime = {"engine": "vllm", "device": device, "vllm": SMALL_VLLM | {"gpu_memory_utilization": 0.1}}
+    folder = save_tiny_model(tmp_path / "model", **WIDE)
+    run = trained(folder, tmp_path, runtime=runtime, steps=3, lora_rank=lora_rank, group_size=8, kl_every=3)
+    assert max(metrics["sampler_gap"] for metrics in run.history[1:]) < (1e-3 if device == "cpu" else 0.1)
+    assert run.history[-1]["kl"] > 0.02  # so stale weights would have shown
+    assert "entropy" not in run.history[-1]  # which only the torch engine gives
 
 
 @pytest.mark.gpu

@@ -131,7 +131,7 @@ class Trainer:
         groups, rollouts = [number for number, group in enumerate(batch) for _ in group], flatten(batch)
         sequences = [(*rollout.context, *rollout.tokens.tolist()) for rollout in rollouts]
         bound = {index for index, r in enumerate(rollouts) if any(t.whole_groups and t.needs(r) for t in terms)}
-        cuts = micro_batches(sequences, groups, self.policy.micro_batch_tokens, bound)
+        cuts = micro_batches(sequences, groups, self.policy.budget_for(r.context for r in rollouts), bound)
         return [([rollouts[index] for index in cut], [groups[index] for index in cut]) for cut in cuts]
 
     def is_finite(self) -> bool:
