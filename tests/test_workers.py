@@ -361,7 +361,7 @@ def test_each_workers_vllm_follows_the_sharded_weights(tmp_path, device, lora_ra
     run = trained(folder, tmp_path, runtime=runtime, steps=3, lora_rank=lora_rank, group_size=8, kl_every=3)
     assert max(metrics["sampler_gap"] for metrics in run.history[1:]) < (1e-3 if device == "cpu" else 0.1)
     assert run.history[-1]["kl"] > 0.02  # so stale weights would have shown
-    assert "entropy" not in run.history[-1]  # which only the torch engine gives
+    assert "correction/truncated_share" in run.history[-1]  # so it was vLLM that sampled
 
 
 @pytest.mark.gpu

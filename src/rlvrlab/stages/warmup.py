@@ -31,16 +31,21 @@ HINTED_PICTURES = 0.3
 
 def warmup(job: Job) -> None:
     if job.options["lab"] is None:
-        return restarting(job.name, lambda: _warm_up(job, job.out))
+        return restarting(job.name, lambda: _warm_up(job))
     # Lab models are small, and many workspaces start from the same one.
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "rlvrlab", "warmups")
     cached = cache / digest(run_key(job), job.options["train"])
     cache.mkdir(parents=True, exist_ok=True)
     with FileLock(cached.with_suffix(".lock")):
-        if not cached.exists():
-            restarting(job.name, lambda: _warm_up(job, cached))
-    with atomic_folder(job.out) as out:
-        shutil.copytree(cached, out, dirs_exist_ok=True)
+        if cached.exists():
+            return _copy(cached, job.out)
+        restarting(job.name, lambda: _warm_up(job))  # into the workspace, which a cluster's workers can reach
+        _copy(job.out, cached)
+
+
+def _copy(source: Path, destination: Path) -> None:
+    with atomic_folder(destination) as out:
+        shutil.copytree(source, out, dirs_exist_ok=True)
 
 
 def build_lab_model(folder: Path, options: dict[str, Any]) -> None:
@@ -49,7 +54,7 @@ def build_lab_model(folder: Path, options: dict[str, Any]) -> None:
     lab_model.build(folder, words=lab.WORDS + shapes.WORDS * options["vision"], **options)
 
 
-def _warm_up(job: Job, destination: Path) -> None:
+def _warm_up(job: Job) -> None:
     from rlvrlab.engines.serving import serve
     from rlvrlab.training.run import Run
 
@@ -64,7 +69,7 @@ def _warm_up(job: Job, destination: Path) -> None:
         runtime = Runtime.model_validate(job.options["runtime"] | {"workers": options.workers})
         run = Run(recipe, options, serve({"policy": start}, prompting, runtime), 0, pool)
         run.train(scratch, job.name)
-        with atomic_folder(destination) as out:
+        with atomic_folder(job.out) as out:
             run.export(scratch, out)
 
 
