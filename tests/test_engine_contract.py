@@ -9,6 +9,7 @@ import pytest
 import tiny_vision
 import torch
 from peft import PeftModel
+from safetensors.torch import load, save_file
 from support import (
     END_OF_TURN,
     EOS,
@@ -40,7 +41,8 @@ from rlvrlab.methods.merging.iso import Iso
 
 WIDE = {"hidden_size": 64, "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 32}  # vLLM's least
 WIDE |= {"intermediate_size": 64, "initializer_range": 0.15}
-SMALL_VLLM = {"enforce_eager": True, "kv_cache_memory_bytes": 2**26, "max_num_batched_tokens": 1024}
+# On a CPU, vLLM fails on a seeded request whose prompt it reads in two pieces.
+SMALL_VLLM = {"enforce_eager": True, "kv_cache_memory_bytes": 2**26, "max_num_batched_tokens": 8192}
 TOLERANCE = {"cpu": 1e-3, "cuda": 0.15}  # in a token's log-probability: float32, and bfloat16
 CONTEXT = (0, 5, 6, 7)
 LONG = (0, *[5, 6, 7, 8, 9] * 30)  # fills a block of vLLM's prefix cache
@@ -274,13 +276,35 @@ def test_images_are_seen_as_the_trainer_sees_them(runtime, kind, parametrisation
     """LLaVA's checkpoints store their weights under other names than it runs with."""
     settings, *rest = tiny_vision.FAMILIES[kind]
     monkeypatch.setitem(tiny_vision.FAMILIES, kind, (settings | {"text_config": settings["text_config"] | WIDE}, *rest))
-    service = serve(tiny_vision.save_vision_model(tmp_path, kind), **runtime)
+    file = tiny_vision.save_vision_model(tmp_path, kind) / "model.safetensors"
+    as_on_the_hub = {
+        n.replace("vision_tower.", "vision_tower.vision_model."): t for n, t in load(file.read_bytes()).items()
+    }
+    save_file(as_on_the_hub, file, {"format": "pt"})
+    service = serve(tmp_path, **runtime)
     trainer = service.trainer(parametrisation, seed=0, lr=0.02)
     step = bare_step(models=service, sampling=Sampling(max_new_tokens=12, temperature=2.0))
+    tolerance = TOLERANCE[runtime["device"]] + 0.01 * (runtime["engine"] == "vllm")  # it resizes with another library
     for _ in range(2):
         rollouts = flatten(sample_groups(tiny_vision.PROBLEMS, 6, step))
         assert all((CORRECTION_CAP in r.channels) == (runtime["engine"] == "vllm") for r in rollouts)
         assert not any(tiny_vision.PLACEHOLDER in each for each in tokens(rollouts))
         for rollout, scores in zip(rollouts, service["policy"].score(rollouts, temperature=2.0), strict=True):
-            np.testing.assert_allclose(rollout.logprobs, scores["logprobs"], atol=TOLERANCE[runtime["device"]])
+            np.testing.assert_allclose(rollout.logprobs, scores["logprobs"], atol=tolerance)
         update(trainer)
+
+
+@pytest.mark.slow
+def test_each_of_two_workers_gives_its_vllm_the_gathered_weights(folder, runtime, tmp_path, monkeypatch):
+    if runtime["engine"] != "vllm" or torch.cuda.device_count() == 1:
+        pytest.skip("for vLLM, with two GPUs or none")
+    from rlvrlab.engines.cluster.workers import POOL as WORKERS
+
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    run = make_run(folder, runtime=runtime | {"workers": 2}, lora_rank=0, group_size=8, validate_every=0)
+    try:
+        run.train(tmp_path)
+    finally:
+        WORKERS.close()
+    assert run.history[-1]["kl"] > 0.01 and all("correction/weight" in step for step in run.history[:2])
+    assert max(step.get("sampler_gap", 0) for step in run.history) < TOLERANCE[runtime["device"]]

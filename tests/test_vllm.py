@@ -38,7 +38,7 @@ class LLM:
         if os.environ.get("FAULT"):
             raise ValueError("unknown architecture")
         record("start", round(settings["gpu_memory_utilization"], 2), os.environ["CUDA_VISIBLE_DEVICES"])
-        self.model_config = types.SimpleNamespace(max_model_len=64)
+        self.model_config = types.SimpleNamespace(max_model_len=64, model=settings["model"])
 
     def __getattr__(self, name):
         return lambda *_, **options: record(name, *options.get("tags", ())) or True

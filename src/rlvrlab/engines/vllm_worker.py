@@ -77,7 +77,9 @@ class Engine:
     def reload(self, folder: str) -> None:
         from vllm.platforms import current_platform
 
+        start = self.llm.model_config.model
         self.llm.collective_rpc("reload_weights", kwargs={"weights_path": folder})
+        self.llm.model_config.model = start  # or it would look for the image processor beside these weights
         if current_platform.is_cpu():
             self.llm.apply_model(_pack_head_again)
         if not self.llm.reset_prefix_cache():
