@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,7 +18,7 @@ from rlvrlab.core.options import Runtime
 from rlvrlab.core.records import ADVANTAGE, CORRECTION_CAP, ENTROPY, OLD_LOGPROB, flatten, joined
 from rlvrlab.engines import loading, vllm_server, vllm_setup
 from rlvrlab.engines.source import resolve
-from rlvrlab.engines.vllm_weights import CannotServe, stored
+from rlvrlab.engines.vllm_weights import CannotServe, scratch, stored
 from rlvrlab.methods.baselines.kl import score_reference
 from rlvrlab.methods.baselines.parametrisations import Lora
 
@@ -236,6 +237,14 @@ def test_engines_and_torch_take_turns_at_a_gpu(tiny, calls, monkeypatch, tmp_pat
     trainer_for(tiny(), LORA).export(tmp_path / "adapter")
     last = vllm_server.ready(plan, stored(resolve(tmp_path / "adapter")), policy)
     assert vllm_server.running() == [last] and other.process.poll() == 0
+
+
+def test_weights_that_a_killed_process_left_are_removed_and_a_live_ones_are_not(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    (dead := tmp_path / "rlvrlab-vllm-dead").mkdir()
+    (dead / "in-use").touch()
+    with (live := scratch.__wrapped__()), scratch.__wrapped__():
+        assert not dead.exists() and Path(live.name).exists()
 
 
 def test_vllms_process_is_in_no_group_of_ours(monkeypatch):

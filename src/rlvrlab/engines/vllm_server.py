@@ -73,6 +73,7 @@ class Server:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
+                start_new_session=True,  # so that it outlives a killed group long enough to clear up
                 pass_fds=[theirs.fileno()],
                 env=vllm_setup.environment(None if spans_gpus else self.plan.gpu),
             )

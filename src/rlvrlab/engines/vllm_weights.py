@@ -2,14 +2,16 @@
 
 import json
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
-from tempfile import TemporaryDirectory, mkdtemp
+from tempfile import TemporaryDirectory, gettempdir, mkdtemp
 from typing import Any
 from weakref import finalize
 
 import torch
+from filelock import FileLock
 from safetensors import safe_open
 from safetensors.torch import save_file
 
@@ -20,6 +22,7 @@ from rlvrlab.engines.torch_model import TorchModel
 LORA_RANKS = 8, 16, 32, 64, 128, 256, 320, 512  # what vLLM makes room for. A lower rank fits the next
 ENCODER_WORDS = "vision", "visual", "connector", "projector"  # in the names of layers that see images
 SHARD_BYTES = 2**30
+SCRATCH = "rlvrlab-vllm-"
 
 
 class CannotServe(Exception):
@@ -72,7 +75,16 @@ def _lora_rank(folder: Path) -> int:
 
 @cache
 def scratch() -> TemporaryDirectory[str]:
-    return TemporaryDirectory(prefix="rlvrlab-vllm-", ignore_cleanup_errors=True)
+    """This process's own. It first removes those of processes that were killed, as Ray's workers always are."""
+    for mark in Path(gettempdir()).glob(f"{SCRATCH}*/in-use"):
+        with suppress(OSError), FileLock(mark.with_name("lock"), timeout=0):
+            shutil.rmtree(mark.parent)
+    folder = TemporaryDirectory(prefix=SCRATCH, ignore_cleanup_errors=True)
+    lock = FileLock(Path(folder.name) / "lock", thread_local=False)
+    lock.acquire()
+    finalize(folder, lock.release)
+    (Path(folder.name) / "in-use").touch()  # only once it is locked
+    return folder
 
 
 class Trained:
