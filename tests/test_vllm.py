@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import LORA, POOL, bare_step, gradient, make_run, sample, serve, trainer_for
+from support import LORA, POOL, bare_step, edit_params, gradient, make_run, run_stages, sample, serve, trainer_for
 from test_losses import off_policy_batch, terms_of
 
 from rlvrlab.core.episodes import sample_groups
@@ -16,6 +16,7 @@ from rlvrlab.core.grading import measure
 from rlvrlab.core.meter import Meter
 from rlvrlab.core.options import Runtime
 from rlvrlab.core.records import ADVANTAGE, CORRECTION_CAP, ENTROPY, OLD_LOGPROB, flatten, joined
+from rlvrlab.core.seams import Transform
 from rlvrlab.engines import loading, vllm_server, vllm_setup
 from rlvrlab.engines.source import resolve
 from rlvrlab.engines.vllm_weights import CannotServe, scratch, stored
@@ -199,6 +200,26 @@ def test_a_method_that_needs_more_trains_as_under_torch_and_says_so_once(tiny, c
 def test_any_part_gets_entropy_by_declaring_it(tiny, calls):
     step = bare_step(models=serve(tiny(), engine="vllm"), reads=frozenset({ENTROPY}))
     assert all(rollout.channels[ENTROPY].all() for rollout in flatten(sample_groups(POOL[:1], 2, step)))
+
+
+class ReadsEntropy(Transform):
+    reads = frozenset({ENTROPY})
+
+    def apply(self, batch, step):
+        step.meter.mean("own_entropy", joined(flatten(batch), ENTROPY))
+        return batch
+
+
+def test_a_users_transform_gets_entropy_in_training(tiny, calls):
+    metrics = make_run(tiny(), ["test_vllm:ReadsEntropy"], runtime={"engine": "vllm"}).advance()
+    assert metrics["own_entropy"] == pytest.approx(metrics["entropy"]) and not calls()
+
+
+def test_a_missing_vllm_is_found_before_any_stage_computes(here, monkeypatch):
+    monkeypatch.setenv(vllm_setup.PYTHON, "no-such-python")
+    edit_params(here, engine="vllm")
+    with pytest.raises(UserError, match="engine is vllm, and"):
+        run_stages("pin", "prepare", "check")
 
 
 def test_an_adapters_rank_is_rounded_up_or_refused(tiny, tmp_path):

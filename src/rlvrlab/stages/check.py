@@ -14,6 +14,7 @@ from rlvrlab.engines.chat import Chat
 from rlvrlab.engines.devices import choose_device
 from rlvrlab.engines.kinship import require_descent
 from rlvrlab.engines.source import require_safetensors, resolve
+from rlvrlab.engines.vllm_setup import uses_vllm
 from rlvrlab.engines.weights import Weights
 from rlvrlab.pipeline.job import Job
 from rlvrlab.stages.common import check_keys
@@ -38,6 +39,8 @@ def check(job: Job) -> None:
 
 def _check_runtime(runtime: Runtime) -> None:
     choose_device(runtime)
+    if not runtime.address:  # else it is the cluster that needs vLLM
+        uses_vllm(runtime)
 
 
 def _check_unseen(case: dict[str, Any]) -> None:

@@ -10,6 +10,7 @@ from rlvrlab.core.environment import Interactive
 from rlvrlab.core.episodes import sample_groups
 from rlvrlab.core.grading import grade
 from rlvrlab.core.meter import metric_name
+from rlvrlab.core.recipe import Recipe
 from rlvrlab.core.records import Problem
 from rlvrlab.core.registry import build
 from rlvrlab.data.tables import read_problems, write_frame
@@ -78,6 +79,7 @@ def _sweep(
     for temperature in options.temperatures:
         # Every model gets the same random numbers, which tightens paired comparisons.
         longest = context_of(models.job, models, options.sampling(temperature, max(options.limits)))
+        longest.reads = Recipe(parts).reads
         samples = options.samples if temperature else 1
         for piece in models.pieces(problems, samples, f"temperature {temperature:g}"):
             whole = sample_groups(piece, samples, longest)

@@ -39,6 +39,7 @@ def profile(job: Job) -> None:
 def _profile(job: Job) -> None:
     signal, models = build(job.options["signal"]), JobModels(job)
     context = context_of(job, models)
+    context.reads = signal.reads
     with scratch_folder(job) as scratch:
         work = _survey(signal, context) if isinstance(signal, Survey) else _pool(signal, models, context)
         pieces = scratch / "pieces" / digest([digest_path(Path(file)) for file in job.files])

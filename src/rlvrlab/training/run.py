@@ -194,6 +194,7 @@ class Run:
             stream=("train", self.seed, number),
             tables=self.tables,
             rewards=self.recipe.all(Reward),
+            reads=self.recipe.reads,
             seed=self.seed,
             number=number,
             prompts=self.options.prompts_per_step,
