@@ -92,8 +92,6 @@ class Tree(Layout):
                 count, end = block.shape[2], end + block.shape[2]
                 start = max(0, end - count - reach + 1)
                 seen = [tensor if end - start == length else tensor[:, :, start:end] for tensor in (k, v)]
-                if not q.is_cpu:  # CUDA's masked kernel wants as many key heads as query heads
-                    seen = [tensor.repeat_interleave(q.shape[1] // k.shape[1], dim=1) for tensor in seen]
                 mask = self._block_mask(window, q)[-count:, start - end :]
                 outputs.append(_attend(block, seen[0], seen[1], mask, scale))
         return torch.cat(outputs, dim=1)
@@ -134,8 +132,11 @@ class Tree(Layout):
 
 
 def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float | None) -> Tensor:
-    if mask is not None and type(mask) is Tensor and not mask.is_cpu:
-        mask = mask.clone()  # CUDA's kernel wants it aligned, which a corner of another need not be
+    is_dense = type(mask) is Tensor
+    if not query.is_cpu and (is_dense or query.dtype == torch.float32):
+        # CUDA's kernel for these wants as many key heads as query heads, and an aligned mask. Else it builds a matrix.
+        key, value = (tensor.repeat_interleave(query.shape[1] // key.shape[1], dim=1) for tensor in (key, value))
+        mask = mask.clone() if mask is not None and is_dense else mask
     return scaled_dot_product_attention(
         query, key, value, mask, is_causal=mask is None, scale=scale, enable_gqa=query.shape[1] != key.shape[1]
     ).transpose(1, 2)
