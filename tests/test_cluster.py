@@ -4,7 +4,7 @@ import socket
 
 import pytest
 import ray
-from support import edit_params, serve
+from support import edit_params, run_stages, serve
 
 from rlvrlab.core.errors import UserError
 from rlvrlab.core.options import Runtime
@@ -69,6 +69,21 @@ def test_an_address_where_nothing_listens_is_refused(tiny):
         silent.bind(("127.0.0.1", 0))
         with pytest.raises(UserError, match="cannot join the Ray cluster at 127"):
             serve(tiny(), address=f"127.0.0.1:{silent.getsockname()[1]}")["policy"]
+
+
+def test_check_counts_this_machines_devices_and_leaves_a_clusters_to_it(here):
+    edit_params(here, train__workers=5000, runtime__device="cuda")
+    with pytest.raises(UserError, match="each takes a GPU"):
+        run_stages("prepare", "pin", "check")
+    edit_params(here, runtime__address="auto")
+    run_stages("check")
+    assert not ray.is_initialized()
+
+
+def test_arms_that_differ_in_workers_share_a_warm_up(here):
+    edit_params(here, model="lab", arms={"one": {"methods": ["grpo"]}, "four": {"methods": ["grpo"]}})
+    edit_params(here, arms__four__train={"workers": 4})
+    assert [job.options["runtime"]["workers"] for job in plan.jobs() if job.kind == "warmup"] == [1]
 
 
 def test_arms_that_differ_in_workers_share_a_profile_and_a_run_resumes_at_any_number(here):

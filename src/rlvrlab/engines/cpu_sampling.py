@@ -64,7 +64,7 @@ class FusedLayer:
 
 def fusable(net: nn.Module) -> list[nn.Module]:
     """The layers to fuse, if the first of them gives what its own code gives. They must take layouts."""
-    layers: list[Any] = [layer for layer in net.modules() if type(layer).__name__ in FUSABLE]
+    layers: list[Any] = [layer for layer in net.modules() if type(layer).__name__.removeprefix("FSDP") in FUSABLE]
     if not layers or not all(is_sped_up(layer.mlp.gate_proj) for layer in layers):
         return []
     first, tree, generator = layers[0], PrefixTree.of([(0, 1, 2)]), torch.Generator().manual_seed(0)

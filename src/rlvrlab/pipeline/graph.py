@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from rlvrlab.core.errors import UserError, suggest
-from rlvrlab.core.options import parse
+from rlvrlab.core.options import Runtime, parse
 from rlvrlab.core.parts import Part
 from rlvrlab.core.seams import Buyer, Reward, StoredResponses, UsesSignals
 from rlvrlab.data.options import DataSource
@@ -82,7 +82,7 @@ class Graph(StageSet):
 
     def start(self, arm: Arm) -> Model:
         def made_from(of: Arm) -> dict[str, Any]:
-            warmed = of.warmup and {"options": of.warmup, "runtime": of.runtime} | of.asking
+            warmed = of.warmup and {"options": of.warmup, "runtime": _warmup_runtime(of)} | of.asking
             holds_out = of.warmup and not of.warmup.is_drawn
             return {"model": of.model, "warmup": warmed, "eval": of.data.eval if holds_out else None}
 
@@ -122,7 +122,7 @@ class Graph(StageSet):
             lab_shapes=source.options if arm.warmup.is_drawn and source.generator != LAB else None,
             train=arm.warmup.train,
             prompt=arm.prompt,
-            runtime=arm.runtime,
+            runtime=_warmup_runtime(arm),
             parts=recipe.parts,
         )
         return model
@@ -342,6 +342,12 @@ class Graph(StageSet):
 def _token_roles(part: Part) -> frozenset[str]:
     """Those of its roles that have such a name, or that its option of such a name points at."""
     return part.roles & {*TOKEN_ROLES, *(str(getattr(part, option, "")) for option in TOKEN_ROLES)}
+
+
+def _warmup_runtime(arm: Arm) -> Runtime:
+    """With the warm-up's own workers, so that arms which differ in theirs share it."""
+    assert arm.warmup
+    return arm.runtime.model_copy(update={"workers": arm.warmup.train.workers})
 
 
 def _reading(arm: Arm) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from rlvrlab.data.tables import read_problems
 from rlvrlab.engines.chat import Chat
 from rlvrlab.engines.devices import choose_device
 from rlvrlab.engines.kinship import require_descent
+from rlvrlab.engines.serving import uses_workers
 from rlvrlab.engines.source import require_safetensors, resolve
 from rlvrlab.engines.vllm_setup import uses_vllm
 from rlvrlab.engines.weights import Weights
@@ -38,9 +39,14 @@ def check(job: Job) -> None:
 
 
 def _check_runtime(runtime: Runtime) -> None:
+    if uses_workers(runtime):
+        from rlvrlab.engines.cluster import connection
+
+        connection.check(runtime)
+        if connection.address_of(runtime):  # it is the cluster that needs the device and vLLM
+            return
     choose_device(runtime)
-    if not runtime.address:  # else it is the cluster that needs vLLM
-        uses_vllm(runtime)
+    uses_vllm(runtime)
 
 
 def _check_unseen(case: dict[str, Any]) -> None:

@@ -66,7 +66,7 @@ def _warm_up(job: Job) -> None:
         if "model" not in job.inputs:
             build_lab_model(start, job.options["lab"])
         prompting = Prompting.model_validate(job.options["prompt"])
-        runtime = Runtime.model_validate(job.options["runtime"] | {"workers": options.workers})
+        runtime = Runtime.model_validate(job.options["runtime"])
         run = Run(recipe, options, serve({"policy": start}, prompting, runtime), 0, pool)
         run.train(scratch, job.name)
         with atomic_folder(job.out) as out:
