@@ -89,7 +89,8 @@ def _work(job: dict, scratch: Path) -> dict:
         return trl_side.try_micro_batch(trainer)
     if job["does"] == "try sampler":
         return trl_side.try_sampler(trainer, job.get("limit"))
-    return trl_side.train(trainer, is_enough) | _usage(job) | {"curve": curve}
+    setup = {key: job[key] for key in ("micro_batch", "sampler")}
+    return trl_side.train(trainer, is_enough) | _usage(job) | setup | {"curve": curve}
 
 
 def _usage(job: dict) -> dict:

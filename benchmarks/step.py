@@ -3,7 +3,7 @@
     ./run python benchmarks/step.py [--workload NAME] [--json]
 
 Both get the same model, prompts, reward, LoRA, optimiser settings and threads. A step is sampling, grading, the
-backward pass and the update. Trials first give TRL the largest micro-batch that fits and the faster of its samplers.
+backward pass and the update. Trials give TRL the largest micro-batch that fits and the faster of its samplers.
 Run it on a quiet machine.
 """
 
@@ -12,6 +12,7 @@ import json
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 from statistics import mean
@@ -46,11 +47,21 @@ def largest_micro_batch(job: dict) -> int:
     return size
 
 
-def sampler_seconds(job: dict) -> dict[str, float | None]:
-    """The second is stopped once it is slower than the first, and then has no time."""
-    plain = measure(job | {"does": "try sampler", "sampler": "generate"})["seconds"]
-    continuous = measure(job | {"does": "try sampler", "sampler": "continuous", "limit": plain})["seconds"]
-    return {"generate": plain, "continuous": continuous}
+def trained(job: dict, seeds: int) -> list[dict]:
+    return [measure(job | {"does": "train", "seed": seed}) for seed in range(seeds)]
+
+
+def best_of_trl(job: dict, seeds: int) -> list[dict]:
+    """The other sampler then tries the first step's prompts, for as long as this one took. If it wins, it trains."""
+    runs, (other,) = trained(job, seeds), set(SAMPLERS) - {job["sampler"]}
+    trials = {job["sampler"]: runs[0]["sampling_seconds"][0]}
+    with suppress(DidNotFit):
+        trials[other] = measure(job | {"does": "try sampler", "sampler": other, "limit": trials[job["sampler"]]})[
+            "seconds"
+        ]
+    if trials.get(other):
+        runs = min(runs, trained(job | {"sampler": other}, seeds), key=lambda each: mean(each[0]["seconds"]))
+    return [run | {"sampler_trials": trials} for run in runs]
 
 
 def seconds_to(target: float, start: float, run: dict) -> float | None:
@@ -97,22 +108,17 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=1, help="how many runs each side makes")
     parser.add_argument("--accuracy", type=float, default=0.35, help="that the accuracy workload is timed to")
     parser.add_argument("--trl-micro-batch", type=int, choices=[1, 2, 4, 8, 16, 32], help="skips that trial")
-    parser.add_argument("--trl-sampler", choices=SAMPLERS, help="skips that trial")
+    parser.add_argument("--trl-sampler", choices=SAMPLERS, default=SAMPLERS[0], help="the one to try first")
     args = parser.parse_args()
 
     target = args.accuracy if args.workload == "accuracy" else None
     job = {"workload": args.workload, "steps": args.steps, "threads": args.threads, "accuracy": target}
-    peer = job | {"side": "trl", "path": str(install_trl()), "micro_batch": GROUP, "sampler": SAMPLERS[0]}
+    peer = job | {"side": "trl", "path": str(install_trl()), "micro_batch": GROUP, "sampler": args.trl_sampler}
     peer["micro_batch"] = args.trl_micro_batch or largest_micro_batch(peer)
-    trials = {} if args.trl_sampler else sampler_seconds(peer)
-    peer["sampler"] = args.trl_sampler or min(trials, key=lambda name: trials[name] or float("inf"))
 
     start = 0.0 if target is None else held_out_accuracy(job, MODEL)
-    ours, trl = (
-        summary([measure(side | {"does": "train", "seed": seed}) for seed in range(args.seeds)], target, start)
-        for side in (job | {"side": "rlvrlab"}, peer)
-    )
-    trl |= {"micro_batch": peer["micro_batch"], "sampler": peer["sampler"], "sampler_trials": trials}
+    ours = summary(trained(job | {"side": "rlvrlab"}, args.seeds), target, start)
+    trl = summary(best_of_trl(peer, args.seeds), target, start)
     ratios = {
         "speedup": trl["compared_seconds"] / ours["compared_seconds"],
         "memory_ratio": ours["peak_gb"] / trl["peak_gb"],

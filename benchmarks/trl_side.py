@@ -110,7 +110,13 @@ def _trial(trainer: GRPOTrainer) -> object:
 
 def train(trainer: GRPOTrainer, is_enough: Callable[[Callable[[Path], None]], bool]) -> dict:
     """`is_enough` is asked after each step, off the clock, and is given a way to save the adapter."""
-    seconds = []
+    seconds, sampling, generate = [], [], trainer._generate_single_turn
+
+    def timed(*args, **kwargs):
+        started = clock()
+        result = generate(*args, **kwargs)
+        sampling.append(clock() - started)
+        return result
 
     class Clock(TrainerCallback):
         def on_step_begin(self, *args, **kwargs):
@@ -120,11 +126,13 @@ def train(trainer: GRPOTrainer, is_enough: Callable[[Callable[[Path], None]], bo
             seconds.append(clock() - self.started)
             control.should_training_stop |= is_enough(trainer.model.save_pretrained)
 
+    trainer._generate_single_turn = timed
     trainer.add_callback(Clock())
     trainer.train()
     logs = [log for log in trainer.state.log_history if "frac_reward_zero_std" in log]
     return {
         "seconds": seconds,
+        "sampling_seconds": sampling,
         "tied_share": mean(log["frac_reward_zero_std"] for log in logs),
         "response_tokens": mean(log["completions/mean_length"] for log in logs),
         "version": version("trl"),

@@ -97,7 +97,7 @@ def default_pool(count: int, seed: int) -> list[Row]:
 
 WORKLOADS = {
     "step": Workload(sums, ends_with, new_tokens=32, steps=4),
-    "gsm8k": Workload(gsm8k, never_tied, new_tokens=256, steps=2),
-    "long_prompt": Workload(long_prompts, never_tied, new_tokens=32, steps=2),
+    "gsm8k": Workload(gsm8k, never_tied, new_tokens=256, steps=1),
+    "long_prompt": Workload(long_prompts, never_tied, new_tokens=32, steps=1),
     "accuracy": Workload(default_pool, verified, new_tokens=32, steps=30, held_out=lambda: default_task("test", 150)),
 }

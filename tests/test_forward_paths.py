@@ -124,6 +124,17 @@ def test_wide_layers_on_the_faster_cpu_kernels_equal_plain_ones(tmp_path, kind, 
     torch.testing.assert_close(gradient(trainer, batch, [Clipped()]), expected, atol=2e-5, rtol=1e-3)
 
 
+def test_with_several_threads_a_gradient_repeats_exactly(tmp_path):
+    trainer = trainer_for(save_wide_model(tmp_path), LORA)
+    batch = with_advantages(sample(trainer.policy, size=64, max_new_tokens=2))  # many tokens follow one prefix
+    torch.set_num_threads(4)
+    try:
+        first, *others = (gradient(trainer, batch, [Clipped()]) for _ in range(6))
+    finally:
+        torch.set_num_threads(1)
+    assert all(torch.equal(first, other) for other in others)
+
+
 def test_a_layer_that_computes_something_else_than_its_name_says_is_not_fused(tmp_path):
     model = serve(save_wide_model(tmp_path))["policy"]
     for layer in model.net.get_decoder().layers:
@@ -198,7 +209,8 @@ def test_by_default_a_group_shares_a_prompt_that_is_longer_than_a_micro_batch(ti
     batch = with_advantages(sample(trainer.policy, [(0, *[5, 6] * 40)]))
     embedded = rows_through(trainer.model.get_input_embeddings())
     trainer.policy.score(flatten(batch))
-    assert len(embedded) == 1
+    gradient(trainer, batch, [Clipped()])
+    assert len(embedded) == 2
 
 
 def test_each_distinct_prefix_is_computed_once_and_finished_rows_retire(tiny):

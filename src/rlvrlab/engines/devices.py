@@ -1,9 +1,14 @@
 """Which device and number type a model runs in."""
 
+import ctypes
+import platform
+
 import torch
 
 from rlvrlab.core.errors import UserError
 from rlvrlab.core.options import Runtime
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # glibc's numbers for these settings
 
 
 def choose_device(runtime: Runtime) -> torch.device:
@@ -25,3 +30,10 @@ def choose_dtype(runtime: Runtime, device: torch.device) -> torch.dtype:
 def precision(device: torch.device, dtype: torch.dtype) -> torch.autocast:
     """Products run in the compute type, though the weights that train are float32."""
     return torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16)
+
+
+def reuse_freed_memory() -> None:
+    """Otherwise each pass on a CPU gives its activations back to the system, and the next one faults them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        for setting, size in ((M_TRIM_THRESHOLD, 2**31 - 1), (M_MMAP_THRESHOLD, 2**30)):
+            ctypes.CDLL(None).mallopt(setting, size)

@@ -141,7 +141,7 @@ def logprobs_by_slope(
         logprobs_RV = (logits_RV if temperature == 1 else logits_RV / temperature).log_softmax(-1)
         logprobs_T = logprobs_RV[row_T, token_T]
         slope_TD = (weight_VD[token_T] - cpu_linear.matmul(logprobs_RV.exp_(), weight_VD)[row_T]) / temperature
-    hidden_TD = hidden_RD[row_T]
+    hidden_TD = hidden_RD.index_select(0, row_T)  # the gradient of [row_T] adds repeats in no fixed order
     return logprobs_T + ((hidden_TD - hidden_TD.detach()) * slope_TD).sum(-1)
 
 

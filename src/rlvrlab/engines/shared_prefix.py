@@ -110,7 +110,7 @@ class SharedPrefix:
         scores = {name: values[order_T] for name, values in concatenate(pieces).items()}
         for layer in want.hidden:
             states = output.last_hidden_state if layer == -1 else layer_output(output.hidden_states, layer)
-            scores[f"hidden/{layer}"] = states[0, self._tensor(predictors_T)].float()
+            scores[f"hidden/{layer}"] = states[0].index_select(0, self._tensor(predictors_T)).float()
         return scores
 
     def last_states(self, sequences: Sequence[TokenIds]) -> Tensor:

@@ -14,7 +14,7 @@ from rlvrlab.core.service import LOGPROBS_ONLY, Ledger, Request, Scores, Want
 from rlvrlab.engines import cpu_linear, cpu_sampling, loading
 from rlvrlab.engines.chat import Chat
 from rlvrlab.engines.chat_model import ChatModel
-from rlvrlab.engines.devices import choose_dtype, precision
+from rlvrlab.engines.devices import choose_dtype, precision, reuse_freed_memory
 from rlvrlab.engines.heads import TorchHeads
 from rlvrlab.engines.logits import Draft
 from rlvrlab.engines.memory import Memory
@@ -42,6 +42,8 @@ class TorchModel(ChatModel):
         self.rollouts_at_once = loading.rollouts_at_once(self.net)
         if self.device.type == "cpu" and self.dtype == torch.float32:
             cpu_linear.speed_up(self.net)
+        if self.device.type == "cpu" and self.net.num_parameters() >= loading.SMALL_MODEL:
+            reuse_freed_memory()
         if runtime.activation_checkpointing:
             loading.recompute_activations(self.net)
         self.vision = Vision(self.net, chat.images) if chat.images else None

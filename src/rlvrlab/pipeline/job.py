@@ -1,5 +1,7 @@
 """A stage's instructions, as `plan` writes them and as its task reads them."""
 
+import atexit
+import gc
 import sys
 import time
 from collections.abc import Iterable, Iterator
@@ -87,3 +89,4 @@ def stage() -> Iterator[Job]:
                 "runtime.sample_batch_tokens, or set runtime.activation_checkpointing: true."
             ) from error
         write_json(receipt_path(job.name), {"started": started, "ended": time.time()})
+        atexit.register(gc.freeze)  # or Python's last collection spends a second on torch's modules
