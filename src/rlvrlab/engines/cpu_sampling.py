@@ -20,14 +20,20 @@ FUSABLE = "LlamaDecoderLayer", "MistralDecoderLayer", "Qwen2DecoderLayer", "Qwen
 USUAL_ROWS = 32
 
 
-def _packed(*modules: nn.Module) -> tuple[Tensor, Tensor | None]:
-    """One weight and bias for layers that read the same input."""
-    weights, biases = [], [base_of(module).bias for module in modules]
-    for module in modules:
-        weight, (down, up) = base_of(module).weight.detach(), factors(module)
-        weights.append(weight if down is None else weight.addmm(up, down))
-    packed = torch.ops.mkldnn._reorder_linear_weight(torch.cat(weights) if weights[1:] else weights[0], USUAL_ROWS)
-    return packed, None if biases[0] is None else torch.cat(biases)
+def _packed(*modules: nn.Module, after: Any = None) -> tuple[Tensor, Tensor | None]:
+    """One weight and bias for layers that read the same input. `after` is a norm whose gains they take in."""
+    layers = [base_of(module) for module in modules]
+    weight = layers[0].weight
+    if after or layers[1:] or factors(modules[0])[0] is not None:
+        weight = torch.cat([layer.weight for layer in layers])
+        for module, own in zip(modules, weight.split([len(layer.weight) for layer in layers]), strict=True):
+            down, up = factors(module)
+            if down is not None:
+                own.addmm_(up, down)
+    if after:
+        weight *= after.weight * weight.shape[1] ** 0.5  # so that an input need only be brought to length 1
+    packed = torch.ops.mkldnn._reorder_linear_weight(weight.detach(), USUAL_ROWS)
+    return packed, None if layers[0].bias is None else torch.cat([layer.bias for layer in layers])
 
 
 def _normed(norm: Any, values: Tensor) -> Tensor:
@@ -38,28 +44,44 @@ class FusedLayer:
     """A Llama-style layer in five products. With few rows, much of a layer's time goes into the number of calls."""
 
     def __init__(self, layer: Any) -> None:
-        attention, mlp = layer.self_attn, layer.mlp
-        self.attention, self.norms = attention, (layer.input_layernorm, layer.post_attention_layernorm)
-        self.qkv, self.out = _packed(attention.q_proj, attention.k_proj, attention.v_proj), _packed(attention.o_proj)
-        self.gate, self.up, self.down = _packed(mlp.gate_proj), _packed(mlp.up_proj), _packed(mlp.down_proj)
-        self.heads, self.kv_heads = attention.config.num_attention_heads, attention.config.num_key_value_heads
+        attention, mlp, first, second = (
+            layer.self_attn,
+            layer.mlp,
+            layer.input_layernorm,
+            layer.post_attention_layernorm,
+        )
+        self.attention, self.heads = attention, attention.config.num_attention_heads
+        self.qkv = _packed(attention.q_proj, attention.k_proj, attention.v_proj, after=first)
+        self.gate, self.up = _packed(mlp.gate_proj, after=second), _packed(mlp.up_proj, after=second)
+        self.out, self.down = _packed(attention.o_proj), _packed(mlp.down_proj)
+        self.least_length = torch.tensor(first.variance_epsilon * layer.hidden_size).sqrt()
         self.window = getattr(attention, "sliding_window", getattr(attention.config, "sliding_window", None))
-        self.signs = torch.tensor([-1.0, 1.0]).repeat_interleave(attention.head_dim // 2)
+        self.has_head_norms = hasattr(attention, "q_norm")
 
     def __call__(self, hidden: Tensor, *, position_embeddings: Any, layout: Layout, **_: Any) -> Tensor:
-        attention, (cos, sin) = self.attention, position_embeddings
-        heads = product(_normed(self.norms[0], hidden), *self.qkv).unflatten(2, (-1, attention.head_dim))
-        turning, value = heads.transpose(1, 2).split([self.heads + self.kv_heads, self.kv_heads], dim=1)
-        if hasattr(attention, "q_norm"):
-            query, key = turning.split([self.heads, self.kv_heads], dim=1)
-            turning = torch.cat([_normed(attention.q_norm, query), _normed(attention.k_norm, key)], dim=1)
-        turned = (turning * cos).addcmul_(turning.roll(attention.head_dim // 2, -1), sin * self.signs)
-        query, key = turned.split([self.heads, self.kv_heads], dim=1)
+        attention = self.attention
+        heads = product(self._unit(hidden), *self.qkv).view(1, hidden.shape[1], -1, attention.head_dim).transpose(1, 2)
+        values_from = (heads.shape[1] + self.heads) // 2
+        query, key, value = heads.tensor_split([self.heads, values_from], dim=1)
+        if self.has_head_norms:
+            query[:], key[:] = _normed(attention.q_norm, query), _normed(attention.k_norm, key)
+        _rotate(heads[:, :values_from], *position_embeddings)
         mixed = layout.attend(attention, query, key, value, attention.scaling, self.window)
         hidden = product_with(mixed.flatten(2), *self.out, "add", hidden)
-        inputs = _normed(self.norms[1], hidden)
+        inputs = self._unit(hidden)
         gated = product_with(inputs, *self.up, "mul", product(inputs, *self.gate, "swish"))
         return product_with(gated, *self.down, "add", hidden)
+
+    def _unit(self, hidden: Tensor) -> Tensor:
+        return hidden / torch.linalg.vector_norm(hidden, dim=-1, keepdim=True).hypot_(self.least_length)
+
+
+def _rotate(heads: Tensor, cos: Tensor, sin: Tensor) -> None:
+    low, high = heads.chunk(2, -1)
+    low_sin, high_sin = (heads * sin).chunk(2, -1)
+    heads *= cos
+    low -= high_sin
+    high += low_sin
 
 
 def fusable(net: nn.Module) -> list[nn.Module]:

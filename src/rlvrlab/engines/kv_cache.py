@@ -131,13 +131,12 @@ class DecodeAfterPrompts(Layout):
         self.lengths_P = torch.tensor(lengths, device=device)
         self.width = max(Counter(prompt_of).values())
         taken: Counter[int] = Counter()
-        seats = []  # in a table of prompts x width
+        seats = []
         for prompt in prompt_of:
-            seats.append(prompt * self.width + taken[prompt])
+            seats.append((prompt, taken[prompt]))
             taken[prompt] += 1
-        rows = np.zeros(len(lengths) * self.width, np.int64)
-        rows[seats] = range(len(seats))
-        self.seats, self.rows = torch.tensor(seats, device=device), torch.as_tensor(rows, device=device)
+        self.seats = torch.tensor(seats, device=device)
+        self._orders: dict[int, tuple[Tensor, Tensor]] = {}
         self._masks: dict[int | None, Tensor] = {}
 
     def attend(
@@ -145,21 +144,32 @@ class DecodeAfterPrompts(Layout):
     ) -> Tensor:
         assert self.cache.prompts
         rows, end = len(self.seats), self.decoded + 1
-        grouped = query[0].transpose(0, 1).unflatten(1, (key.shape[1], -1)) * (scale or query.shape[3] ** -0.5)
+        _, heads, _, dim = query.shape
+        grouped, scale = query.transpose(1, 2).reshape(rows, key.shape[1], -1, dim), scale or dim**-0.5
         stored = self.cache.of(layer, key, value)
         for tensor, new in zip(stored, (key, value), strict=True):
             tensor[:rows, :, self.decoded] = new[0].transpose(0, 1)
         keys, values = (tensor[:rows, :, max(0, end - (window or end)) : end] for tensor in stored)
-        own, own_mass = _attended(grouped, keys, values, None)
+        own, own_mass = _attended(grouped, keys, values, None, scale)
 
         keys, values = self.cache.prompts.layers[layer]
-        seated = grouped.index_select(0, self.rows).unflatten(0, (-1, self.width)).transpose(1, 2).flatten(2, 3)
-        shared, shared_mass = (
-            tensor.unflatten(2, (self.width, -1)).transpose(1, 2).flatten(0, 1).index_select(0, self.seats)
-            for tensor in _attended(seated, keys, values, self._mask(keys.shape[2], window))
-        )
-        output = own.lerp_(shared, (shared_mass - own_mass).sigmoid_().to(own.dtype))
-        return output.reshape(1, rows, query.shape[1], -1)
+        to_seats, to_rows = self._places(key.shape[1])
+        seated = grouped.flatten(0, 1).index_select(0, to_seats).view(*keys.shape[:2], -1, dim)
+        shared, shared_mass = _attended(seated, keys, values, self._mask(keys.shape[2], window), scale)
+        shared = shared.reshape(len(to_seats), *own.shape[2:]).index_select(0, to_rows).view(own.shape)
+        shared_mass = shared_mass.reshape(len(to_seats), -1).index_select(0, to_rows).view(own_mass.shape)
+        output = own.lerp_(shared, (shared_mass - own_mass).sigmoid_().to(own.dtype)[..., None])
+        return output.reshape(1, rows, heads, -1)
+
+    def _places(self, kv_heads: int) -> tuple[Tensor, Tensor]:
+        """From (rows, kv heads) to (prompts, kv heads, width), and back. Spare seats repeat the first row."""
+        if kv_heads not in self._orders:
+            prompt, seat = (column[:, None] for column in self.seats.T)
+            to_rows = ((prompt * kv_heads + torch.arange(kv_heads, device=seat.device)) * self.width + seat).flatten()
+            to_seats = to_rows.new_zeros(len(self.lengths_P) * kv_heads * self.width)
+            to_seats[to_rows] = torch.arange(len(to_rows), device=seat.device)
+            self._orders[kv_heads] = to_seats, to_rows
+        return self._orders[kv_heads]
 
     def _mask(self, length: int, window: int | None) -> Tensor:
         if window not in self._masks:
@@ -169,8 +179,8 @@ class DecodeAfterPrompts(Layout):
         return self._masks[window]
 
 
-def _attended(query: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+def _attended(query: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, scale: float) -> tuple[Tensor, Tensor]:
     """Attention to some of the keys, and the log of their mass, by which it is weighed against the others."""
-    scores = (query @ keys.mT).float()
+    scores = (query @ keys.mT).float().mul_(scale)
     weights = (scores if mask is None else scores.add_(mask)).softmax(-1)
-    return weights.to(values.dtype) @ values, scores.amax(-1, keepdim=True) - weights.amax(-1, keepdim=True).log_()
+    return weights.to(values.dtype) @ values, scores.amax(-1) - weights.amax(-1).log_()
