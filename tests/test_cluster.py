@@ -13,6 +13,7 @@ from rlvrlab.engines.cluster.restarts import RESTARTS, WorkerLost, restarting
 from rlvrlab.engines.cluster.wire import deal
 from rlvrlab.engines.service import Service
 from rlvrlab.pipeline import plan
+from rlvrlab.stages.preflight import preflight
 from rlvrlab.stages.scratch import run_key
 
 
@@ -80,9 +81,10 @@ def test_check_counts_this_machines_devices_and_leaves_a_clusters_to_it(here):
     assert not ray.is_initialized()
 
 
-def test_arms_that_differ_in_workers_share_a_warm_up(here):
+def test_arms_that_differ_in_workers_or_engine_share_a_warm_up(here):
     edit_params(here, model="lab", arms={"one": {"methods": ["grpo"]}, "four": {"methods": ["grpo"]}})
-    edit_params(here, arms__four__train={"workers": 4})
+    runtime = {"address": "auto", "vllm": {"max_num_seqs": 8}, "correction_cap": 3}
+    edit_params(here, arms__four={"train": {"workers": 4}, "engine": "vllm", "runtime": runtime})
     assert [job.options["runtime"]["workers"] for job in plan.jobs() if job.kind == "warmup"] == [1]
 
 
@@ -95,6 +97,31 @@ def test_arms_that_differ_in_workers_share_a_profile_and_a_run_resumes_at_any_nu
     arm = {"methods": ["difficulty"]}
     edit_params(here, arms={"arm": arm, "other": arm | {"train": {"workers": 4}}})
     before = [run_key(job_of(kind)) for kind in ("profile", "train")]
-    edit_params(here, train__workers=2, runtime__address="auto")
+    edit_params(here, train__workers=2, runtime__address="auto", runtime__vllm={"gpu_memory_utilization": 0.5})
     assert job_of("profile").options["runtime"]["workers"] == 2
     assert [run_key(job_of(kind)) for kind in ("profile", "train")] == before
+
+
+def test_a_run_resumes_though_its_profile_was_renamed_and_not_if_that_cost_more(here):
+    edit_params(here, arms={"arm": {"methods": ["difficulty"]}})
+    (job,) = (job for job in plan.jobs() if job.kind == "train")
+    keys = []
+    for name, content in (("one", "1"), ("other", "1"), ("other", "2")):
+        (here / name).write_text(content)
+        job.inputs = {f"cost/{name}": name}
+        keys.append(run_key(job))
+    assert keys[0] == keys[1] != keys[2]
+
+
+def test_an_arms_own_model_is_evaluated_with_its_own_engine(here, tiny):
+    arms = {"own": {"model": str(tiny("mamba")), "engine": "torch"}, "same": {"engine": "torch"}}
+    edit_params(here, engine="vllm", arms=arms)
+    engines = {job.name: job.options["runtime"]["engine"] for job in plan.jobs() if job.kind == "evaluate"}
+    assert (engines["evaluate-own-0-test"], engines["evaluate-same-0-test"]) == ("torch", "vllm")
+    assert sorted(engines.values()) == ["torch", "torch", "vllm", "vllm"]  # each beside its untrained model
+
+
+def test_the_check_command_looks_at_the_runtime_too(here):
+    edit_params(here, train__workers=5000)
+    with pytest.raises(UserError, match="each takes a CPU"):
+        preflight()

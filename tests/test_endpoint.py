@@ -220,7 +220,7 @@ def test_a_time_out_is_retried_and_then_named(server, connect):
         ((502, f"<html>\n{KEY}</html>", SOON), 3, "failed, with retries: 2.*502"),
         ("", 1, "an empty body"),
         ("<html>", 1, "not a chat completion"),
-        ({"error": {"message": KEY}}, 1, "not a chat completion"),
+        ({"error": {"message": f"overloaded for {KEY}"}}, 1, "an error, 'overloaded for"),
         ({"choices": []}, 1, "not a chat completion"),
         (completion(5), 1, "not a chat completion"),
         (completion(None), 1, "content is null"),
@@ -371,3 +371,9 @@ def test_whatever_needs_tokens_is_refused_without_a_call(server, connect):
         with pytest.raises(UserError, match="tokens or scores from the judge"):
             use()
     assert len(server.bodies) == 1
+
+
+def test_a_reply_that_is_all_thinking_gets_a_warning(server, connect, capsys):
+    server.play(completion(None, "length", 4))
+    assert ask(connect(), max_new_tokens=4)[0].text == ""
+    assert "before it wrote any text" in capsys.readouterr().err

@@ -8,7 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 import pytest
-from mock_server import KEY, completion, serving
+from mock_server import KEY, completion, failure, serving
 from support import PROBLEM, command, edit_params, environment, make_workspace, run_stages, save_tiny_model, serve
 
 from rlvrlab.core.errors import UserError
@@ -71,6 +71,8 @@ def server(monkeypatch):
         ({"endpoints__big": BIG | {"url": KEY}}, "url: expected an address"),
         ({"endpoints__big": BIG | {"concurrency": KEY}}, "concurrency: must be a valid integer"),
         ({"endpoints__big": BIG | {KEY: None}}, "unknown key"),
+        ({"runtime__vllm": {"hf_token": KEY}}, "Export HF_TOKEN"),
+        ({"roles__writer": "bigg", "arms__grpo__methods": WRITES}, "Did you mean 'big'"),
         ({"endpoints__big": BIG | {"retrys": 1}}, "Did you mean 'retries'"),
         ({"endpoints__big": BIG | {"body": {"max_tokens": 9}}}, "sets its own max_tokens"),
         ({"endpoints__big": {"model": "m"}}, "url: this key is required"),
@@ -133,15 +135,27 @@ def test_an_evaluated_endpoint_skips_what_it_could_not_truly_give(workspace):
     assert (job.options["evaluate"]["temperature"], job.options["evaluate"]["greedy"]) == ([1], False)
 
 
-def test_an_unset_key_stops_both_checks(here, monkeypatch, capsys):
+def test_an_unset_key_stops_both_checks_and_the_command_tries_the_server(here, server, monkeypatch, capsys):
     monkeypatch.delenv("TEST_KEY", raising=False)
-    edit_params(here, endpoints__big=BIG | {"evaluate": True, "key_env": "TEST_KEY"})
+    edit_params(here, endpoints__big={"url": server.url, "model": "m", "evaluate": True, "key_env": "TEST_KEY"})
     for check in (preflight, lambda: run_stages("check")):
         with pytest.raises(UserError, match="endpoint big: the environment variable TEST_KEY is not set"):
             check()
     monkeypatch.setenv("TEST_KEY", KEY)
     preflight()
     assert "evaluate-big-test" in capsys.readouterr().out
+    server.answer = lambda body: failure(404)
+    with pytest.raises(UserError, match="no such address or model"):
+        preflight()
+
+
+def test_an_endpoint_with_a_temperature_of_its_own_is_never_called_greedy(here, server, capsys):
+    big = {"url": server.url, "model": "m", "evaluate": True, "body": {"temperature": 0.6}}
+    edit_params(here, endpoints__big=big, evaluate={"temperature": [0, 1], "max_new_tokens": 2}, arms={})
+    run_stages()
+    greedy = {row["model"]: row["greedy"] for row in read_json(Path("reports/summary.json"))["results"]}
+    assert greedy["big"] is None and greedy["base"] is not None
+    assert "serves m at temperature 0.6" in Path("reports/report.html").read_text()
 
 
 def test_a_local_model_can_judge_an_endpoint(here, server):

@@ -168,8 +168,9 @@ def fill_in(request, answer_of, folder):
 def test_a_user_with_no_labels_fills_in_a_sheet_and_dvc_goes_on(tmp_path, capsys):
     methods = [{"label_budget": {"size": 5, "choose": "disagreement"}}, "ttrl"]
     folder = workspace_with(tmp_path / "none", lambda text: None, {"mine": methods})
-    with pytest.raises(SystemExit):
+    with pytest.raises(SystemExit) as ended:
         repro_in_process(folder)
+    assert ended.value.code
     (request,) = folder.glob("data/to_label/*.xlsx")
     assert f"mine needs 5 labels. Fill in the answer column of data/to_label/{request.name}" in capsys.readouterr().err
 

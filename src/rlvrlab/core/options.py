@@ -96,6 +96,13 @@ class RuntimeOptions(Options):
     correction_cap: float = Field(2.0, ge=1)  # on the trainer's probability over vLLM's
     address: str | None = Field(None, min_length=1)  # of a Ray cluster
 
+    @field_validator("vllm")
+    @classmethod
+    def _holds_no_token(cls, given: dict[str, Any]) -> dict[str, Any]:
+        if "hf_token" in given:
+            raise ValueError("DVC and MLflow keep copies of this file, so it takes no hf_token. Export HF_TOKEN.")
+        return given
+
 
 Engine = Literal["auto", "torch", "vllm"]
 

@@ -70,7 +70,10 @@ def _endpoint_sentence(summary: Row, name: str, endpoint: str) -> str:
             )
             others.setdefault(relation, []).append(other)
     found = "; it ".join(f"{relation} {' and '.join(models)}" for relation, models in others.items())
-    return found and f"{endpoint}, an endpoint that serves {summary['endpoints'][endpoint]['model']}, {found}."
+    served, body = (summary["endpoints"][endpoint][key] for key in ("model", "body"))
+    if "temperature" in body:
+        served += " at its own temperature" if body["temperature"] is None else f" at temperature {body['temperature']}"
+    return found and f"{endpoint}, an endpoint that serves {served}, {found}."
 
 
 def _could_have_seen(rows: list[Row]) -> str:

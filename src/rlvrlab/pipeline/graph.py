@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -47,6 +48,7 @@ class Graph(StageSet):
         self._sets: dict[str, EvalSet] = {}
         self._owners: dict[str, object] = {}  # what each eval set was first defined as
         self._headrooms: dict[str, str] = {}
+        self._engines: dict[str, str] = {}  # that evaluate an arm's own model, and all made from it
         self._supervision: dict[str, dict[str, Any] | None] = {}  # by training run
         self._merges = Merges(self)
 
@@ -82,7 +84,7 @@ class Graph(StageSet):
 
     def start(self, arm: Arm) -> Model:
         def made_from(of: Arm) -> dict[str, Any]:
-            warmed = of.warmup and {"options": of.warmup, "runtime": _warmup_runtime(of)} | of.asking
+            warmed = of.warmup and {"options": of.warmup, "runtime": _warmup_runtime(of, self.top)} | of.asking
             holds_out = of.warmup and not of.warmup.is_drawn
             return {"model": of.model, "warmup": warmed, "eval": of.data.eval if holds_out else None}
 
@@ -122,7 +124,7 @@ class Graph(StageSet):
             lab_shapes=source.options if arm.warmup.is_drawn and source.generator != LAB else None,
             train=arm.warmup.train,
             prompt=arm.prompt,
-            runtime=_warmup_runtime(arm),
+            runtime=_warmup_runtime(arm, self.top),
             parts=recipe.parts,
         )
         return model
@@ -148,7 +150,7 @@ class Graph(StageSet):
     def _roles(self, arm: Arm, parts: Iterable[Part], seed: int) -> dict[str, str]:
         """The inputs for each role that these parts call. A role's model may be another arm, or an endpoint."""
         inputs: dict[str, str] = {}
-        parts = list(parts)
+        parts, own = list(parts), [*self.params.endpoints, *self.arms, *self.params.merges]
         for role in sorted({role for part in parts for role in part.roles} & arm.roles.keys()):
             name = arm.roles[role]
             if name in self.params.endpoints:
@@ -162,6 +164,11 @@ class Graph(StageSet):
                 inputs |= self.model(name, seed, f"roles.{role}").as_input(f"role/{role}")
             elif name == self.top.model:
                 inputs |= self.start(self.top).as_input(f"role/{role}")
+            elif "/" not in name and not Path(name).exists() and get_close_matches(name, own, cutoff=0.7):
+                raise UserError(
+                    f"params.yaml: roles.{role}: there is no arm or endpoint '{name}'. {suggest(name, own)} "
+                    "For a hub model, write org/model."
+                )
             else:
                 inputs[f"role/{role}"] = self.pin(name, _slug(name))
         return inputs
@@ -192,6 +199,8 @@ class Graph(StageSet):
         sets = self._eval_sets(arm)
         start = self.model(arm.init, seed, f"arms.{arm.name}.init") if arm.init else self.start(arm)
         start, data = replace(start, asking=arm.asking), self.training_data(arm)
+        if arm.model != self.top.model:  # which the top level's engine may be unable to run
+            self._engines.setdefault(start.tokenizer, arm.runtime.engine)
         pool, validation = f"{data}/problems.parquet", f"{data}/validation.parquet"
         self.check(start, pool, arm.train.max_new_tokens, arm.recipe.parts, train=arm)
         self.check(start, validation, arm.train.max_new_tokens)
@@ -324,6 +333,7 @@ class Graph(StageSet):
             if name == next(iter(self.top.data.eval)):  # a process of its own would cost more than the work
                 inputs["validation"] = self.validation
                 self.check(model, self.validation, max(options.limits))
+        runtime = runtime.model_copy(update={"engine": self._engines.get(model.tokenizer, runtime.engine)})
         if model.name in self.params.merges and runtime.dtype == "auto":
             runtime = runtime.model_copy(update={"dtype": "float32"})  # bfloat16 would round a merge's changes away
         return self.add(
@@ -344,10 +354,12 @@ def _token_roles(part: Part) -> frozenset[str]:
     return part.roles & {*TOKEN_ROLES, *(str(getattr(part, option, "")) for option in TOKEN_ROLES)}
 
 
-def _warmup_runtime(arm: Arm) -> Runtime:
-    """With the warm-up's own workers, so that arms which differ in theirs share it."""
+def _warmup_runtime(arm: Arm, top: Arm) -> Runtime:
+    """Without the arm's own sampler and workers, so that arms which differ in those start from one model."""
     assert arm.warmup
-    return arm.runtime.model_copy(update={"workers": arm.warmup.train.workers})
+    address = (top if arm.model == top.model else arm).runtime.address
+    own = arm.runtime.model_dump(exclude={"engine", "vllm", "correction_cap", "workers", "address"})
+    return Runtime(**own, engine="torch", workers=arm.warmup.train.workers, address=address)
 
 
 def _reading(arm: Arm) -> dict[str, Any]:

@@ -32,13 +32,13 @@ def check(job: Job) -> None:
         elif "merged" in case:
             require_safetensors(resolve(Path(case["model"])))
         else:
-            _check_runtime(Runtime.model_validate(case["runtime"]))
+            check_runtime(Runtime.model_validate(case["runtime"]))
             chat = Chat(resolve(Path(case["model"])), Prompting.model_validate(case["prompt"]))
             check_problems(case, read_problems(Path(case["problems"])), chat)
     write_json(job.out, {})  # always the same, so that checking again reruns nothing
 
 
-def _check_runtime(runtime: Runtime) -> None:
+def check_runtime(runtime: Runtime) -> None:
     if uses_workers(runtime):
         from rlvrlab.engines.cluster import connection
 

@@ -10,11 +10,12 @@ from statistics import fmean
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from rlvrlab.core.options import Prompting
+from rlvrlab.core.options import Prompting, Runtime
 from rlvrlab.core.records import Problem
 from rlvrlab.core.registry import build
 from rlvrlab.core.seams import StoredResponses
 from rlvrlab.data.image_store import ImageStore
+from rlvrlab.engines.endpoint.options import Endpoint
 from rlvrlab.engines.source import ADAPTER_CONFIG, Location, Source, base_of, small_files
 from rlvrlab.evaluation.options import EvaluateOptions
 from rlvrlab.pipeline import plan
@@ -25,6 +26,7 @@ from rlvrlab.stages.prepare import prepare_in_memory
 from rlvrlab.stages.warmup import build_lab_model
 
 PROMPTS_FOR_THE_MEAN = 1000
+TRIAL_TOKENS = 16
 
 
 def preflight() -> None:
@@ -42,7 +44,19 @@ def preflight() -> None:
             for case in job.options["cases"] if job.kind == "check" else ():
                 if "problems" in case:  # the others are about weights
                     rehearsal.check(case)
+        _ask_endpoints(next(job for job in jobs if job.kind == "check"))
         _print_table([(job.name, cost) for job in jobs if (cost := sum(rehearsal.costs(job), Counter()))])
+
+
+def _ask_endpoints(check: Job) -> None:
+    """An evaluated one is otherwise first called after training."""
+    for name, settings in check.options["endpoints"].items():
+        from rlvrlab.engines.endpoint.client import Client
+
+        endpoint = Endpoint.model_validate(settings | {"retries": min(settings["retries"], 1)})
+        fields = {"messages": [{"role": "user", "content": "1+1="}], "max_tokens": TRIAL_TOKENS, **endpoint.body}
+        Client(name, endpoint).ask({key: value for key, value in fields.items() if value is not None}, "a trial")
+        print(f"endpoint {name}: {endpoint.model} answers.")
 
 
 class _Rehearsal:
@@ -61,8 +75,9 @@ class _Rehearsal:
 
     def check(self, case: dict[str, Any]) -> None:
         from rlvrlab.engines.chat import Chat
-        from rlvrlab.stages.check import check_problems
+        from rlvrlab.stages.check import check_problems, check_runtime
 
+        check_runtime(Runtime.model_validate(case["runtime"]))
         problems, start = self.problems[case["problems"]], self._untrained(case["model"])
         chat = Chat(self._source(start), Prompting.model_validate(case["prompt"]))
         chat.name = start.options.get("model", LAB)

@@ -42,10 +42,14 @@ def report(job: Job) -> None:
     arms = {name: each for name, each in seeds.items() if each[0]["folder"] in runs}
     sweep = [row for evaluation in evaluations for row in evaluation.sweep()]
     endpoints = job.options.get("endpoints", {})
+    results = [row | {"cost": costs[row["model"]]} for each in evaluations for row in each.results()]
+    for row in results:
+        if endpoints.get(row["model"], {}).get("body", {}).get("temperature", 0) != 0:  # whatever we asked for
+            row["greedy"] = None
     summary = _finite(
         {
             "samples": options.samples if options.temperature[0] else 1,
-            "results": [row | {"cost": costs[row["model"]]} for each in evaluations for row in each.results()],
+            "results": results,
             "comparisons": comparisons,
             "measures": measured,
             "sweep": [row | {"generated": _spent(row, seeds[row["model"]], spent)} for row in sweep],

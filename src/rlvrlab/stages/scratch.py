@@ -13,6 +13,14 @@ from rlvrlab.core.hashing import digest, digest_path
 from rlvrlab.pipeline.job import STATE, Job
 
 FINISHED = "finished"
+VLLM_MEMORY = (
+    "gpu_memory_utilization",
+    "kv_cache_memory_bytes",
+    "max_model_len",
+    "max_num_seqs",
+    "max_num_batched_tokens",
+    "enforce_eager",
+)
 
 
 def run_key(job: Job) -> str:
@@ -21,11 +29,15 @@ def run_key(job: Job) -> str:
     # These change results by rounding at most, and are what one changes after running out of memory or machines.
     for key in ("micro_batch_tokens", "sample_batch_tokens", "activation_checkpointing", "workers", "address"):
         del options["runtime"][key]
+    for key in VLLM_MEMORY:
+        options["runtime"]["vllm"].pop(key, None)
     if train := options.get("train"):
         del train["checkpoint_every"], train["workers"]
         if train["schedule"] == "constant":  # step n does not depend on how many follow
             del train["steps"]
-    return digest(options, job.code, {name: digest_path(Path(path)) for name, path in job.inputs.items()})
+    inputs = {name: digest_path(Path(path)) for name, path in job.inputs.items()}
+    costs = sorted(inputs.pop(name) for name in list(inputs) if name.startswith("cost/"))  # those keys rename them
+    return digest(options, job.code, inputs, costs)
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import openai
 
 from rlvrlab.core.errors import UserError
-from rlvrlab.engines.endpoint.options import SHORTEST_SECRET, Endpoint
+from rlvrlab.engines.endpoint.options import RESERVED, SHORTEST_SECRET, Endpoint
 from rlvrlab.engines.endpoint.replies import HIDDEN, Reply, Unusable
 
 LOOPBACK = "localhost", "127.0.0.1", "::1"
@@ -39,7 +39,7 @@ class Client:
         try:
             return Reply.of(self._post(fields, self._quirks), self._key if len(self._key) >= SHORTEST_SECRET else "")
         except Unusable as error:
-            failure = f"answered {about} with {error}"
+            failure = f"answered {about} with {self._without_key(str(error))}"
         except openai.APIStatusError as error:
             failure = self._refusal(error, fields, about)
         except openai.APITimeoutError:
@@ -85,7 +85,7 @@ class Client:
             return f"is over its rate limit or quota, {self._tries} ({said}). Lower concurrency, or wait"
         if status in (408, 409) or status >= 500:
             return f"failed, {self._tries} ({said}). See the server's log"
-        if field := next((key for key in fields if key not in ("messages", "max_tokens") and _names(error, key)), None):
+        if field := next((key for key in fields if key not in RESERVED and _names(error, key)), None):
             return f"refused {field} ({said}). To leave it to the server, set body: {{{field}: null}}"
         return f"refused {about} ({said}). Change the prompt, the token limit or the model"
 

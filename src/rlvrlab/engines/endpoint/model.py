@@ -124,6 +124,9 @@ class EndpointModel:
         room = sampling.max_new_tokens - request.written
         if reply.tokens > room + 1:  # some count the end token on top
             self._warn_once("limit", f"wrote {reply.tokens} tokens, past a limit of {room}")
+        if reply.truncated and not (reply.text or reply.calls):
+            fix = "Raise max_new_tokens, or turn its thinking down in body"
+            self._warn_once("empty", f"reached the limit of {room} tokens before it wrote any text. {fix}")
         placeholder = self.turns.placeholder(reply) if self.role == "policy" else -1  # no other plays episodes
         text = "\n".join(filter(None, [reply.text, *(f"{call.name} {call.arguments}" for call in reply.calls)]))
         tokens, logprobs = np.full(reply.tokens, placeholder), np.full(reply.tokens, np.nan)

@@ -44,6 +44,9 @@ class Reply(BaseModel):
 
     @classmethod
     def _of(cls, body: dict[str, Any]) -> Self:
+        if not body.get("choices") and (error := body.get("error")):  # some gateways send one with HTTP 200
+            said = str(error.get("message") if isinstance(error, dict) else error)
+            raise Unusable(f"an error, {said[:300]!r}. Run again, or see the server's log")
         choice, usage = body["choices"][0], body.get("usage") or {}
         if (reason := choice["finish_reason"]) == "content_filter":
             raise Unusable("a reply that its content filter withheld. Remove that problem, or use another server")
