@@ -11,7 +11,7 @@ import json
 from processes import add_options, measure
 
 CASES = {
-    "usual": {"prompts": 4, "new_tokens": 32},
+    "usual": {"prompts": 4, "new_tokens": 32, "steps": 2},  # timed warm, or the others would look better
     "10x prompts": {"prompts": 40, "new_tokens": 32},
     "10x length": {"prompts": 4, "new_tokens": 320},
 }
@@ -25,8 +25,8 @@ def main() -> None:
     results = {}
     for name, sizes in CASES.items():
         run = measure(job | sizes)
-        gflop = sum(phase["gflop"] for phase in run["phases"].values())
-        own = results[name] = {"seconds": run["seconds"][0], "gflop": gflop, "peak_gb": run["peak_gb"]}
+        gflop = sum(phase["gflop"] for phase in run["phases"].values()) / len(run["seconds"])
+        own = results[name] = {"seconds": run["seconds"][-1], "gflop": gflop, "peak_gb": run["peak_gb"]}
         print(
             f"{name}:",
             ", ".join(f"{key} {value:.1f} ({value / results['usual'][key]:.2f}x)" for key, value in own.items()),

@@ -53,14 +53,20 @@ def trained(job: dict, seeds: int) -> list[dict]:
 
 def best_of_trl(job: dict, seeds: int) -> list[dict]:
     """The other sampler then tries the first step's prompts, for as long as this one took. If it wins, it trains."""
-    runs, (other,) = trained(job, seeds), set(SAMPLERS) - {job["sampler"]}
+    try:
+        runs = trained(job, seeds)
+    except DidNotFit:  # a whole step holds a little more than its trial
+        if job["micro_batch"] == 1:
+            raise
+        return best_of_trl(job | {"micro_batch": job["micro_batch"] // 2}, seeds)
+    (other,) = set(SAMPLERS) - {job["sampler"]}
     trials = {job["sampler"]: runs[0]["sampling_seconds"][0]}
     with suppress(DidNotFit):
         trials[other] = measure(job | {"does": "try sampler", "sampler": other, "limit": trials[job["sampler"]]})[
             "seconds"
         ]
-    if trials.get(other):
-        runs = min(runs, trained(job | {"sampler": other}, seeds), key=lambda each: mean(each[0]["seconds"]))
+        if trials[other]:
+            runs = min(runs, trained(job | {"sampler": other}, seeds), key=lambda each: mean(each[0]["seconds"]))
     return [run | {"sampler_trials": trials} for run in runs]
 
 

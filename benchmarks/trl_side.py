@@ -36,6 +36,9 @@ def trainer_for(
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
     longest = max(len(tokenizer.apply_chat_template(row["prompt"])["input_ids"]) for row in rows)
     pages = workload.prompts * GROUP * ((longest + workload.new_tokens) // PAGE + 2)
+    on_a_cpu = (
+        {} if torch.cuda.is_available() else {"max_batch_tokens": 256}
+    )  # its attention there is dense over a batch
     config = GRPOConfig(
         output_dir=str(scratch),
         seed=seed,
@@ -55,7 +58,7 @@ def trainer_for(
         use_cpu=not torch.cuda.is_available(),
         use_transformers_continuous_batching=sampler == "continuous",
         # Left alone, its cache would take half of the machine's memory, and count against it.
-        transformers_continuous_batching_config={"page_size": PAGE, "num_blocks": 2 * pages, "max_batch_tokens": 256},
+        transformers_continuous_batching_config={"page_size": PAGE, "num_blocks": 2 * pages} | on_a_cpu,
         logging_steps=1,
         save_strategy="no",
         report_to="none",

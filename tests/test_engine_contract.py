@@ -269,6 +269,17 @@ def test_a_run_learns_and_resumes(folder, runtime, lora_rank, tmp_path):
         torch.testing.assert_close(weights(run("broken", 8)), weights(whole), atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize("where", [case("vllm", "cuda")])
+@pytest.mark.parametrize("lora_rank", [2, 0])
+def test_a_run_shares_a_gpu_with_vllm_as_it_is_set_up_by_default(folder, where, lora_rank, tmp_path):
+    """Compiled, and with our own choice of its memory."""
+    engine, device = where
+    run = make_run(folder, runtime={"engine": engine, "device": device}, group_size=8, lora_rank=lora_rank)
+    run.train(tmp_path)
+    assert max(step.get("sampler_gap", 0) for step in run.history) < TOLERANCE[device]
+    assert run.history[-1]["correction/weight"] == pytest.approx(1, abs=0.05)
+
+
 @pytest.mark.parametrize(
     ("kind", "parametrisation"), [("llava", FULL), ("idefics3", LORA)], ids=["llava-full", "idefics3-lora"]
 )

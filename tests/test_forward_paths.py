@@ -1,9 +1,11 @@
 """The tuned paths compute what plain transformers does, and no more."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import torch
-from peft import PeftModel
+from peft import IA3Config, LoraConfig, PeftModel, get_peft_model
 from support import (
     FALLING_BACK,
     FULL,
@@ -23,8 +25,9 @@ from support import (
 from rlvrlab.core.meter import Meter
 from rlvrlab.core.options import Sampling
 from rlvrlab.core.records import ADVANTAGE, ENTROPY, Rollout, flatten
+from rlvrlab.core.seams import Parametrisation
 from rlvrlab.core.service import Want
-from rlvrlab.engines import attention, waves
+from rlvrlab.engines import attention, kv_cache, shared_prefix, waves
 from rlvrlab.engines.plain_rows import PlainRows
 from rlvrlab.engines.shared_prefix import SharedPrefix
 from rlvrlab.methods.baselines.losses import Clipped
@@ -133,6 +136,60 @@ def test_with_several_threads_a_gradient_repeats_exactly(tmp_path):
     finally:
         torch.set_num_threads(1)
     assert all(torch.equal(first, other) for other in others)
+
+
+@pytest.mark.parametrize("kind", ["ia3", "dora", "lora"])
+def test_an_adapter_of_the_users_own_trains_and_switches_off_as_peft_has_it(tmp_path, kind):
+    settings = {"target_modules": ["v_proj", "down_proj"]}
+    config = (
+        IA3Config(feedforward_modules=[], **settings)
+        if kind == "ia3"
+        else LoraConfig(use_dora=kind == "dora", **settings)
+    )
+
+    class Own(Parametrisation):
+        trains_base_weights = False
+
+        def attach(self, model):
+            return get_peft_model(model, config)
+
+        def as_it_started(self, model):
+            return model.disable_adapter()
+
+        def export(self, model, folder):
+            model.save_pretrained(folder)
+
+    service = serve(folder := save_wide_model(tmp_path / "wide"))
+    trainer = service.trainer(Own(), seed=0, lr=1e-2)
+    step(trainer, sample(trainer.policy))
+    trainer.export(tmp_path / "out")
+    trained = PeftModel.from_pretrained(load_plain(folder), tmp_path / "out").eval()
+    for role, plain in (("policy", trained), ("reference", load_plain(folder))):
+        rollout = sample(service[role])[0][0]
+        np.testing.assert_allclose(rollout.logprobs, plain_logprobs(plain, rollout).detach(), atol=5e-4)
+    assert not np.allclose(rollout.logprobs, plain_logprobs(trained, rollout).detach(), atol=5e-3)
+
+
+def test_bfloat16_never_takes_the_path_that_would_round_attention_scores(tiny, monkeypatch):
+    taken, attend = [], kv_cache._attended
+    monkeypatch.setattr(kv_cache, "_attended", lambda query, *rest: taken.append(query.dtype) or attend(query, *rest))
+    for dtype in ("float32", "bfloat16"):
+        sample(serve(tiny(), dtype=dtype)["policy"], [(0, *[5, 6] * 20)])
+    assert set(taken) == {torch.float32}
+
+
+@pytest.mark.parametrize("remembers", [False, True])
+def test_prompts_are_read_in_pieces(tiny, monkeypatch, remembers):
+    monkeypatch.setattr(shared_prefix, "LEAST_PREFILL", 0)
+    contexts = [(0, *np.random.default_rng(seed).integers(4, 14, 30 - seed).tolist()) for seed in range(6)]
+    model = serve(tiny(), sample_batch_tokens=560)["policy"]
+    embedded = rows_through(model.net.get_input_embeddings())
+    with model.remembering() if remembers else nullcontext():
+        first = flatten(sample(model, contexts, size=2))
+        later = flatten(sample(model, [(*r.context, *r.tokens.tolist()) for r in first], size=1))
+    assert 31 < max(embedded) <= 70
+    for rollout in first + later:
+        np.testing.assert_allclose(rollout.logprobs, plain_logprobs(load_plain(tiny()), rollout).detach(), atol=2e-4)
 
 
 def test_a_layer_that_computes_something_else_than_its_name_says_is_not_fused(tmp_path):

@@ -73,10 +73,18 @@ def base_of(module: Any) -> Any:
     return getattr(module, "base_layer", module)
 
 
+def is_plain(module: Any) -> bool:
+    """A linear layer, bare or under plain LoRA. Any other wrapper keeps its own code."""
+    if (type(module).__module__, type(module).__name__) == ("peft.tuners.lora.layer", "Linear"):
+        return type(module.base_layer) is nn.Linear and not (module.lora_variant or any(module.lora_bias.values()))
+    return type(module) is nn.Linear
+
+
 def factors(module: Any) -> tuple[Tensor, Tensor] | tuple[None, None]:
     """All of a layer's adapters side by side, scaled: the weight changes by `up @ down`."""
-    names = [name for name in getattr(module, "lora_A", ()) if module.scaling[name]]
-    if not names:
+    is_on = hasattr(module, "lora_A") and not (module.disable_adapters or module.merged)
+    active = module.active_adapters if is_on else ()
+    if not (names := [name for name in active if name in module.lora_A and module.scaling[name]]):
         return None, None
     down = torch.cat([module.lora_A[name].weight for name in names])
     return down, torch.cat([module.lora_B[name].weight * module.scaling[name] for name in names], dim=1)
@@ -95,9 +103,8 @@ def is_sped_up(module: nn.Module) -> bool:
 def speed_up(net: nn.Module) -> None:
     if not HAS_ONEDNN:
         return
-    adapted = [module for module in net.modules() if hasattr(module, "lora_A")]
-    inner = {part for module in adapted for part in module.modules() if part is not module}
-    for module in net.modules():
-        layer = base_of(module)
-        if module not in inner and type(layer) is nn.Linear and layer.weight.numel() >= SMALLEST_WEIGHT:
-            module.forward = partial(_forward, module)
+    plain = [module for module in net.modules() if is_plain(module)]
+    inner = {part for module in plain for part in module.modules() if part is not module}
+    for module in plain:
+        if module not in inner and base_of(module).weight.numel() >= SMALLEST_WEIGHT:
+            module.forward = partial(_forward, module)  # type: ignore[method-assign]

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.functional import rms_norm
 
 from rlvrlab.engines.attention import Layout, Tree
-from rlvrlab.engines.cpu_linear import base_of, factors, is_sped_up, product, product_with
+from rlvrlab.engines.cpu_linear import base_of, factors, is_plain, is_sped_up, product, product_with
 from rlvrlab.engines.packing import PrefixTree
 
 FUSABLE = "LlamaDecoderLayer", "MistralDecoderLayer", "Qwen2DecoderLayer", "Qwen3DecoderLayer"
@@ -84,10 +84,20 @@ def _rotate(heads: Tensor, cos: Tensor, sin: Tensor) -> None:
     high += low_sin
 
 
+def _is_as_built(layer: Any) -> bool:
+    """Wrapped in nothing but plain LoRA. A fresh adapter of another kind changes nothing yet, so no trial finds it."""
+    halves = layer.self_attn, layer.mlp
+    parts = [*layer.children(), *(part for half in halves for part in half.children())]
+    return all(
+        is_plain(part) or type(part).__module__.startswith(("transformers.", "torch.nn.modules.activation"))
+        for part in parts
+    )
+
+
 def fusable(net: nn.Module) -> list[nn.Module]:
     """The layers to fuse, if the first of them gives what its own code gives. They must take layouts."""
     layers: list[Any] = [layer for layer in net.modules() if type(layer).__name__.removeprefix("FSDP") in FUSABLE]
-    if not layers or not all(is_sped_up(layer.mlp.gate_proj) for layer in layers):
+    if not layers or not all(_is_as_built(layer) and is_sped_up(layer.mlp.gate_proj) for layer in layers):
         return []
     first, tree, generator = layers[0], PrefixTree.of([(0, 1, 2)]), torch.Generator().manual_seed(0)
     hidden = torch.randn(1, 3, first.hidden_size, generator=generator)

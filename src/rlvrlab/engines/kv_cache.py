@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 import torch
@@ -26,6 +27,11 @@ class Cache:
         self.slots, self.length, self.prompts = slots, length, prompts
         self.layers: dict[nn.Module, list[Tensor]] = {}
 
+    @property
+    def device(self) -> torch.device:
+        """Known once it has been written."""
+        return next(iter(self.layers.values()))[0].device
+
     def start(self, context: TokenIds) -> int:
         """The position of the first token that a slot holds."""
         return len(context) if self.prompts else 0
@@ -43,19 +49,20 @@ class Cache:
         return self.layers[layer]
 
     def copy(self, sources: list[int], targets: list[int], length: int) -> None:
-        if stored := [tensor for pair in self.layers.values() for tensor in pair]:
-            origin, to = (torch.tensor(slots, device=stored[0].device) for slots in (sources, targets))
-            for tensor in stored:
+        if self.layers:
+            origin, to = (torch.tensor(slots, device=self.device) for slots in (sources, targets))
+            for tensor in chain(*self.layers.values()):
                 tensor[to, :, :length] = tensor[origin, :, :length]
 
 
 class Prefill(Tree):
-    """A tree of prompts that also fills the cache: prompt i goes to slot i."""
+    """A tree of prompts that also fills the cache: prompt i goes to slot `prompt_slots[i]`."""
 
-    def __init__(self, tree: PrefixTree, cache: Cache, device: torch.device) -> None:
+    def __init__(self, tree: PrefixTree, prompt_slots: list[int], cache: Cache, device: torch.device) -> None:
         super().__init__(tree, device)
-        self.cache = cache
-        slots = np.repeat(np.arange(len(tree.paths)), [len(path) for path in tree.paths])
+        self.tree, self.cache = tree, cache
+        self.rows: dict[TokenIds, np.ndarray] = {}  # in a memory, of the prompts that joined one
+        slots = np.repeat(prompt_slots, [len(path) for path in tree.paths])
         positions = np.concatenate([np.arange(len(path)) for path in tree.paths])
         self.stored, self.slots, self.positions = (
             torch.as_tensor(array, device=device) for array in (np.concatenate(tree.paths), slots, positions)
@@ -72,11 +79,12 @@ class Prefill(Tree):
 class Resume(Prefill):
     """Prompts whose first tokens may be in memory. Their other tokens join it, if there is room."""
 
-    def __init__(self, contexts: list[TokenIds], cache: Cache, memory: Memory, device: torch.device) -> None:
-        self.tree, known = memory.tree(contexts)
-        super().__init__(self.tree, cache, device)
+    def __init__(
+        self, contexts: list[TokenIds], prompt_slots: list[int], cache: Cache, memory: Memory, device: torch.device
+    ) -> None:
+        tree, known = memory.tree(contexts)
+        super().__init__(tree, prompt_slots, cache, device)
         self.memory, self.known = memory, torch.as_tensor(known, device=device)
-        self.rows: dict[TokenIds, np.ndarray] = {}
         if (new := memory.reserve(len(self.tree.tokens))) is not None:
             row_of_node = np.concatenate([new, known])
             self.rows = {context: row_of_node[path] for context, path in zip(contexts, self.tree.paths, strict=True)}
@@ -158,7 +166,7 @@ class DecodeAfterPrompts(Layout):
         shared, shared_mass = _attended(seated, keys, values, self._mask(keys.shape[2], window), scale)
         shared = shared.reshape(len(to_seats), *own.shape[2:]).index_select(0, to_rows).view(own.shape)
         shared_mass = shared_mass.reshape(len(to_seats), -1).index_select(0, to_rows).view(own_mass.shape)
-        output = own.lerp_(shared, (shared_mass - own_mass).sigmoid_().to(own.dtype)[..., None])
+        output = own.lerp_(shared, (shared_mass - own_mass).sigmoid_()[..., None])
         return output.reshape(1, rows, heads, -1)
 
     def _places(self, kv_heads: int) -> tuple[Tensor, Tensor]:
@@ -181,6 +189,6 @@ class DecodeAfterPrompts(Layout):
 
 def _attended(query: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, scale: float) -> tuple[Tensor, Tensor]:
     """Attention to some of the keys, and the log of their mass, by which it is weighed against the others."""
-    scores = (query @ keys.mT).float().mul_(scale)
+    scores = (query @ keys.mT).mul_(scale)
     weights = (scores if mask is None else scores.add_(mask)).softmax(-1)
-    return weights.to(values.dtype) @ values, scores.amax(-1) - weights.amax(-1).log_()
+    return weights @ values, scores.amax(-1) - weights.amax(-1).log_()

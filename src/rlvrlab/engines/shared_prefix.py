@@ -26,9 +26,12 @@ from rlvrlab.engines.logits import (
     wanted_ids,
 )
 from rlvrlab.engines.memory import Memory
-from rlvrlab.engines.packing import PrefixTree
+from rlvrlab.engines.packing import PrefixTree, micro_batches
 from rlvrlab.engines.vision import Vision
 from rlvrlab.engines.waves import Wave, waves
+
+# A token's activations take several times the room of its keys and values, so a full cache fills in pieces.
+PREFILL_PIECES, LEAST_PREFILL = 8, 1024
 
 
 @dataclass
@@ -142,8 +145,27 @@ class SharedPrefix:
         stop_ids: frozenset[int],
         memory: Memory | None = None,
     ) -> None:
-        for wave, size in waves(contexts, drafts, self.sample_batch_tokens):
+        # Attention in two parts has its scores in the compute type, and bfloat16 is too coarse for them.
+        may_share = not torch.is_autocast_enabled(self.device.type)
+        for wave, size in waves(contexts, drafts, self.sample_batch_tokens, may_share):
             self._sample_wave(wave, size.cache(), sampling, stop_ids, memory)
+
+    def _prefill(
+        self, contexts: list[TokenIds], cache: Cache, memory: Memory | None
+    ) -> tuple[Tensor, dict[TokenIds, np.ndarray]]:
+        """Each context's last state, and the rows in memory of those that it had room for."""
+        states, remembered = [], {}
+        pieces = micro_batches(contexts, contexts, max(LEAST_PREFILL, self.sample_batch_tokens // PREFILL_PIECES))
+        for slots in pieces:
+            own = [contexts[slot] for slot in slots]
+            if memory:
+                layout: Prefill = Resume(own, slots, cache, memory, self.device)
+            else:
+                layout = Prefill(PrefixTree.of(own), slots, cache, self.device)
+            hidden_ND = self.hidden_states(layout.tree.tokens, layout.tree.positions, layout, own)
+            states.append(hidden_ND[self._tensor(np.array([path[-1] for path in layout.tree.paths]))])
+            remembered |= layout.rows
+        return torch.cat(states)[self._tensor(np.concatenate(pieces).argsort())], remembered
 
     def _sample_wave(
         self,
@@ -153,11 +175,7 @@ class SharedPrefix:
         stop_ids: frozenset[int],
         memory: Memory | None,
     ) -> None:
-        resume = memory and Resume(list(by_context), cache, memory, self.device)
-        tree = resume.tree if resume else PrefixTree.of(list(by_context))
-        layout = resume or Prefill(tree, cache, self.device)
-        hidden_ND = self.hidden_states(tree.tokens, tree.positions, layout, list(by_context))
-        hidden_RD = hidden_ND[self._tensor(np.array([path[-1] for path in tree.paths]))]
+        hidden_RD, remembered = self._prefill(list(by_context), cache, memory)
         prefixes = [
             Prefix(context, place, by_context[context], len(context)) for place, context in enumerate(by_context)
         ]
@@ -167,8 +185,8 @@ class SharedPrefix:
                 rows = slice(start, start + self.chunk_rows)
                 logits_RV = self._logits(hidden_RD[rows])
                 extend([prefix.drafts for prefix in prefixes[rows]], logits_RV, sampling)
-            if resume and resume.rows:
-                _remember(prefixes, resume, stop_ids)
+            if memory:
+                _remember(prefixes, remembered, cache, memory, stop_ids)
             prefixes = _branch(prefixes, cache, stop_ids)
             if not prefixes:
                 return
@@ -186,26 +204,33 @@ class SharedPrefix:
         return torch.as_tensor(array, device=self.device)
 
 
-def _remember(prefixes: list[Prefix], resume: Resume, stop_ids: frozenset[int]) -> None:
+def _remember(
+    prefixes: list[Prefix],
+    remembered: dict[TokenIds, np.ndarray],
+    cache: Cache,
+    memory: Memory,
+    stop_ids: frozenset[int],
+) -> None:
     """Saves what was decoded for the drafts that are about to give up their slots."""
     leaving = [
         (slot, prefix)
         for slot, prefix in enumerate(prefixes)
         if prefix.length > len(prefix.context) and any(draft.is_done(stop_ids) for draft in prefix.drafts)
     ]
+    leaving = [(slot, prefix) for slot, prefix in leaving if prefix.context in remembered]
     places = [
-        (slot, position - resume.cache.start(prefix.context))
+        (slot, position - cache.start(prefix.context))
         for slot, prefix in leaving
         for position in range(len(prefix.context), prefix.length)
     ]
-    if not places or (rows := resume.memory.reserve(len(places))) is None:
+    if not places or (rows := memory.reserve(len(places))) is None:
         return
-    slots, positions = resume.known.new_tensor(places).T
-    for layer, pair in resume.cache.layers.items():
-        resume.memory.write(layer, [tensor[slots, :, positions] for tensor in pair])
+    slots, positions = torch.tensor(places, device=cache.device).T
+    for layer, pair in cache.layers.items():
+        memory.write(layer, [tensor[slots, :, positions] for tensor in pair])
     for (_, prefix), own in zip(leaving, np.split(rows, len(leaving)), strict=True):  # all have decoded as many
         sequence = (*prefix.context, *prefix.drafts[0].tokens[:-1])
-        resume.memory.note(sequence, np.concatenate([resume.rows[prefix.context], own]))
+        memory.note(sequence, np.concatenate([remembered[prefix.context], own]))
 
 
 def _branch(prefixes: list[Prefix], cache: Cache, stop_ids: frozenset[int]) -> list[Prefix]:

@@ -145,6 +145,8 @@ class VllmModel(ChatModel):
     def _server(self, weights: Snapshot) -> vllm_server.Server:
         device = choose_device(self.runtime)
         gpu = None if device.type == "cpu" else torch.cuda.current_device() if device.index is None else device.index
+        if gpu is not None and weights.lora_rank and choose_dtype(self.runtime, device) == torch.float32:
+            raise CannotServe("on a GPU, vLLM takes no adapter in float32")
         plan = vllm_server.Plan(
             config=(weights.base.folder / "config.json").read_text(),
             tokenizer=str(self.chat.source.tokenizer_folder().absolute()) if self.chat.images else None,

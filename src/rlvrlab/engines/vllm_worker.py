@@ -6,6 +6,8 @@ It runs as a script and imports nothing else of ours, so its Python may be anoth
 import os
 import shutil
 import sys
+import threading
+import time
 import traceback
 from multiprocessing.connection import Connection
 from typing import Any
@@ -115,6 +117,15 @@ def serve(link: Connection, scratch: str) -> None:
         shutil.rmtree(scratch, ignore_errors=True)  # a killed owner leaves a copy of the weights there
 
 
+def end_with_owner(owner: int, scratch: str) -> None:
+    """A call may take minutes, and a dead worker's successor needs the GPU now."""
+    while os.getppid() == owner:
+        time.sleep(0.5)
+    shutil.rmtree(scratch, ignore_errors=True)
+    os._exit(1)
+
+
 if __name__ == "__main__":
     os.set_inheritable(int(sys.argv[1]), False)  # or vLLM's own children would hide this process's death
+    threading.Thread(target=end_with_owner, args=(os.getppid(), sys.argv[2]), daemon=True).start()
     serve(Connection(int(sys.argv[1])), sys.argv[2])

@@ -14,6 +14,7 @@ Wave = dict[TokenIds, list[Draft]]
 
 @dataclass(frozen=True)
 class Size:
+    may_share: bool
     rows: int = 0
     prompts: int = 0
     widest: int = 0  # the most rows that one prompt has
@@ -36,9 +37,8 @@ class Size:
     @property
     def shares_prompts(self) -> bool:
         """Every prompt is padded to the widest, so a few wide ones among many lone rows gain nothing."""
-        return (
-            self.prompt >= SHORTEST_SHARED and self.prompts < self.rows and self.prompts * self.widest <= 2 * self.rows
-        )
+        is_even = self.prompts < self.rows and self.prompts * self.widest <= 2 * self.rows
+        return self.may_share and self.prompt >= SHORTEST_SHARED and is_even
 
     @property
     def tokens(self) -> int:
@@ -52,16 +52,18 @@ class Size:
         return Cache(self.rows, self.whole - 1)
 
 
-def waves(contexts: Sequence[TokenIds], drafts: Sequence[Draft], budget: int) -> Iterator[tuple[Wave, Size]]:
+def waves(
+    contexts: Sequence[TokenIds], drafts: Sequence[Draft], budget: int, may_share: bool
+) -> Iterator[tuple[Wave, Size]]:
     """Like lengths go together, and so do equal contexts."""
     wave: Wave = {}
-    size = Size()
+    size = Size(may_share)
     rows = sorted(zip(contexts, drafts, strict=True), key=lambda row: (len(row[0]) + len(row[1].uniforms), row[0]))
     for context, draft in rows:
         grown = size.with_row(context, draft, len(wave.get(context, ())))
         if wave and grown.tokens > budget:
             yield wave, size
-            wave, grown = {}, Size().with_row(context, draft, 0)
+            wave, grown = {}, Size(may_share).with_row(context, draft, 0)
         wave.setdefault(context, []).append(draft)
         size = grown
     if wave:
