@@ -27,7 +27,7 @@ from rlvrlab.core.options import Sampling
 from rlvrlab.core.records import ADVANTAGE, ENTROPY, Rollout, flatten
 from rlvrlab.core.seams import Parametrisation
 from rlvrlab.core.service import Want
-from rlvrlab.engines import attention, kv_cache, shared_prefix, waves
+from rlvrlab.engines import attention, decoding, kv_cache, waves
 from rlvrlab.engines.plain_rows import PlainRows
 from rlvrlab.engines.shared_prefix import SharedPrefix
 from rlvrlab.methods.baselines.losses import Clipped
@@ -180,7 +180,7 @@ def test_bfloat16_never_takes_the_path_that_would_round_attention_scores(tiny, m
 
 @pytest.mark.parametrize("remembers", [False, True])
 def test_prompts_are_read_in_pieces(tiny, monkeypatch, remembers):
-    monkeypatch.setattr(shared_prefix, "LEAST_PREFILL", 0)
+    monkeypatch.setattr(decoding, "LEAST_PREFILL", 0)
     contexts = [(0, *np.random.default_rng(seed).integers(4, 14, 30 - seed).tolist()) for seed in range(6)]
     model = serve(tiny(), sample_batch_tokens=560)["policy"]
     embedded = rows_through(model.net.get_input_embeddings())

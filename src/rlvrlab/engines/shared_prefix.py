@@ -1,7 +1,7 @@
 """The default forward path: each distinct prefix is computed once, in sampling and in scoring."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,35 +13,20 @@ from rlvrlab.core.options import Sampling
 from rlvrlab.core.records import TokenIds
 from rlvrlab.core.service import LOGPROBS_ONLY, Example, Want
 from rlvrlab.engines.attention import Layout, Tree, Watched
-from rlvrlab.engines.kv_cache import Cache, Decode, DecodeAfterPrompts, Prefill, Resume
+from rlvrlab.engines.decoding import Decoding
 from rlvrlab.engines.logits import (
     CHUNK_ELEMENTS,
     Draft,
     Ids,
     concatenate,
-    extend,
     layer_output,
     logprobs_by_slope,
     token_scores,
     wanted_ids,
 )
 from rlvrlab.engines.memory import Memory
-from rlvrlab.engines.packing import PrefixTree, micro_batches
+from rlvrlab.engines.packing import PrefixTree
 from rlvrlab.engines.vision import Vision
-from rlvrlab.engines.waves import Wave, waves
-
-# A token's activations take several times the room of its keys and values, so a full cache fills in pieces.
-PREFILL_PIECES, LEAST_PREFILL = 8, 1024
-
-
-@dataclass
-class Prefix:
-    """Drafts whose tokens are the same so far. Its place in the list of prefixes is its cache slot."""
-
-    context: TokenIds
-    prompt: int  # the context's place in the wave
-    drafts: list[Draft]
-    length: int
 
 
 class SharedPrefix:
@@ -145,116 +130,8 @@ class SharedPrefix:
         stop_ids: frozenset[int],
         memory: Memory | None = None,
     ) -> None:
-        # Attention in two parts has its scores in the compute type, and bfloat16 is too coarse for them.
-        may_share = not torch.is_autocast_enabled(self.device.type)
-        for wave, size in waves(contexts, drafts, self.sample_batch_tokens, may_share):
-            self._sample_wave(wave, size.cache(), sampling, stop_ids, memory)
-
-    def _prefill(
-        self, contexts: list[TokenIds], cache: Cache, memory: Memory | None
-    ) -> tuple[Tensor, dict[TokenIds, np.ndarray]]:
-        """Each context's last state, and the rows in memory of those that it had room for."""
-        states, remembered = [], {}
-        pieces = micro_batches(contexts, contexts, max(LEAST_PREFILL, self.sample_batch_tokens // PREFILL_PIECES))
-        for slots in pieces:
-            own = [contexts[slot] for slot in slots]
-            if memory:
-                layout: Prefill = Resume(own, slots, cache, memory, self.device)
-            else:
-                layout = Prefill(PrefixTree.of(own), slots, cache, self.device)
-            hidden_ND = self.hidden_states(layout.tree.tokens, layout.tree.positions, layout, own)
-            states.append(hidden_ND[self._tensor(np.array([path[-1] for path in layout.tree.paths]))])
-            remembered |= layout.rows
-        return torch.cat(states)[self._tensor(np.concatenate(pieces).argsort())], remembered
-
-    def _sample_wave(
-        self,
-        by_context: Wave,
-        cache: Cache,
-        sampling: Sampling,
-        stop_ids: frozenset[int],
-        memory: Memory | None,
-    ) -> None:
-        hidden_RD, remembered = self._prefill(list(by_context), cache, memory)
-        prefixes = [
-            Prefix(context, place, by_context[context], len(context)) for place, context in enumerate(by_context)
-        ]
-        lengths = list(map(len, by_context))
-        while True:
-            for start in range(0, len(prefixes), self.chunk_rows):
-                rows = slice(start, start + self.chunk_rows)
-                logits_RV = self._logits(hidden_RD[rows])
-                extend([prefix.drafts for prefix in prefixes[rows]], logits_RV, sampling)
-            if memory:
-                _remember(prefixes, remembered, cache, memory, stop_ids)
-            prefixes = _branch(prefixes, cache, stop_ids)
-            if not prefixes:
-                return
-            tokens = [prefix.drafts[0].tokens[-1] for prefix in prefixes]
-            positions = [prefix.length - 1 for prefix in prefixes]
-            step: Layout
-            if cache.prompts:
-                decoded = positions[0] - len(prefixes[0].context)
-                step = DecodeAfterPrompts(cache, [prefix.prompt for prefix in prefixes], lengths, decoded, self.device)
-            else:
-                step = Decode(cache, positions, self.device)
-            hidden_RD = self.hidden_states(tokens, positions, step)
+        decoding = Decoding(self.hidden_states, self._logits, self.chunk_rows, self.sample_batch_tokens, self.device)
+        decoding.sample(contexts, drafts, sampling, stop_ids, memory)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.as_tensor(array, device=self.device)
-
-
-def _remember(
-    prefixes: list[Prefix],
-    remembered: dict[TokenIds, np.ndarray],
-    cache: Cache,
-    memory: Memory,
-    stop_ids: frozenset[int],
-) -> None:
-    """Saves what was decoded for the drafts that are about to give up their slots."""
-    leaving = [
-        (slot, prefix)
-        for slot, prefix in enumerate(prefixes)
-        if prefix.length > len(prefix.context) and any(draft.is_done(stop_ids) for draft in prefix.drafts)
-    ]
-    leaving = [(slot, prefix) for slot, prefix in leaving if prefix.context in remembered]
-    places = [
-        (slot, position - cache.start(prefix.context))
-        for slot, prefix in leaving
-        for position in range(len(prefix.context), prefix.length)
-    ]
-    if not places or (rows := memory.reserve(len(places))) is None:
-        return
-    slots, positions = torch.tensor(places, device=cache.device).T
-    for layer, pair in cache.layers.items():
-        memory.write(layer, [tensor[slots, :, positions] for tensor in pair])
-    for (_, prefix), own in zip(leaving, np.split(rows, len(leaving)), strict=True):  # all have decoded as many
-        sequence = (*prefix.context, *prefix.drafts[0].tokens[:-1])
-        memory.note(sequence, np.concatenate([remembered[prefix.context], own]))
-
-
-def _branch(prefixes: list[Prefix], cache: Cache, stop_ids: frozenset[int]) -> list[Prefix]:
-    """Retires finished drafts and splits prefixes by their new token, keeping live slots contiguous."""
-    children: list[tuple[int, Prefix]] = []
-    for slot, prefix in enumerate(prefixes):
-        by_token: dict[int, list[Draft]] = {}
-        for draft in prefix.drafts:
-            if not draft.is_done(stop_ids):
-                by_token.setdefault(draft.tokens[-1], []).append(draft)
-        children += [
-            (slot, Prefix(prefix.context, prefix.prompt, drafts, prefix.length + 1)) for drafts in by_token.values()
-        ]
-
-    placed: dict[int, Prefix] = {}
-    moving = []
-    for slot, child in children:
-        if slot < len(children) and slot not in placed:
-            placed[slot] = child
-        else:
-            moving.append((slot, child))
-    free = [slot for slot in range(len(children)) if slot not in placed]  # none of these has a child to copy
-    if moving:
-        longest = max(child.length - cache.start(child.context) for _, child in moving)
-        cache.copy([slot for slot, _ in moving], free, longest - 1)
-        placed |= {target: child for target, (_, child) in zip(free, moving, strict=True)}
-    return [placed[slot] for slot in range(len(children))]

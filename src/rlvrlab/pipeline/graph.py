@@ -2,10 +2,8 @@
 
 import json
 import os
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,7 +13,6 @@ from rlvrlab.core.options import Runtime, parse
 from rlvrlab.core.parts import Part
 from rlvrlab.core.seams import Buyer, Reward, StoredResponses, UsesSignals
 from rlvrlab.data.options import DataSource
-from rlvrlab.engines.endpoint.options import Endpoint
 from rlvrlab.engines.source import ADAPTER_CONFIG
 from rlvrlab.pipeline.before_training import BeforeTraining, sampler
 from rlvrlab.pipeline.job import CHECKED, SUMMARY
@@ -23,9 +20,8 @@ from rlvrlab.pipeline.merges import Merges
 from rlvrlab.pipeline.model import Model
 from rlvrlab.pipeline.params import LAB, Arm, LabTasks, Params
 from rlvrlab.pipeline.recipes import measures_for, recipe_for
-from rlvrlab.pipeline.stage_set import StageSet, own_file, plain, variant
-
-TOKEN_ROLES = "reference", "teacher", "junior"  # they read the policy's tokens, which no endpoint can
+from rlvrlab.pipeline.roles import RoleStages, token_roles
+from rlvrlab.pipeline.stage_set import StageSet, own_file, plain, slug, variant
 
 
 @dataclass(frozen=True)
@@ -43,7 +39,7 @@ class Graph(StageSet):
         self.arms = {name: params.arm(name) for name in params.arms}
         self.checks: list[dict[str, Any]] = []
         self._models: dict[tuple[str, int], Model] = {}
-        self._endpoints: dict[str, Endpoint] = {}  # those that some stage calls
+        self._roles = RoleStages(self)
         self._visiting: list[str] = []
         self._sets: dict[str, EvalSet] = {}
         self._owners: dict[str, object] = {}  # what each eval set was first defined as
@@ -68,7 +64,7 @@ class Graph(StageSet):
                         f"params.yaml: two arms' eval sets named {name} differ in data or rewards. Rename one."
                     )
                 folder = self.prepare(source.for_split("test"), f"eval-{name}", {}, **_reading(arm))
-                roles = self._roles(arm, arm.rewards, self.params.seeds[0])
+                roles = self._roles.inputs(arm, arm.rewards, self.params.seeds[0])
                 self._sets[name] = EvalSet(f"{folder}/problems.parquet", arm.rewards, roles)
         return tuple(arm.data.eval)
 
@@ -90,7 +86,7 @@ class Graph(StageSet):
 
         label = variant("base", made_from(arm), made_from(self.top))
         if arm.warmup is None:
-            label = label if label == "base" else _slug(arm.model)
+            label = label if label == "base" else slug(arm.model)
             folder = self.pin(arm.model, label)
             return Model(label, (folder,), folder, arm.asking)
 
@@ -107,7 +103,7 @@ class Graph(StageSet):
             )
         model = Model(label, (folder,), folder, arm.asking)
         if arm.model != LAB:
-            pinned = self.pin(arm.model, _slug(arm.model))
+            pinned = self.pin(arm.model, slug(arm.model))
             model, inputs = (
                 Model(label, (folder, pinned), pinned, arm.asking),
                 inputs | {"model": pinned, "checked": CHECKED},
@@ -142,36 +138,6 @@ class Graph(StageSet):
         return self.add(
             "pin", label, f"models/{label}", {}, [own_file(folder, "model") for folder in folders], model=model
         )
-
-    def _endpoint(self, name: str) -> str:
-        endpoint = self._endpoints[name] = self.params.endpoints[name]
-        return self.add("pin", f"endpoint-{name}", f"models/endpoints/{name}", {}, endpoint=endpoint.identity)
-
-    def _roles(self, arm: Arm, parts: Iterable[Part], seed: int) -> dict[str, str]:
-        """The inputs for each role that these parts call. A role's model may be another arm, or an endpoint."""
-        inputs: dict[str, str] = {}
-        parts, own = list(parts), [*self.params.endpoints, *self.arms, *self.params.merges]
-        for role in sorted({role for part in parts for role in part.roles} & arm.roles.keys()):
-            name = arm.roles[role]
-            if name in self.params.endpoints:
-                if any(role in _token_roles(part) for part in parts):
-                    raise UserError(
-                        f"params.yaml: roles.{role}: this role reads the policy's tokens, and endpoint {name} gives "
-                        "only whole replies. Name a local model with the policy's tokenizer."
-                    )
-                inputs[f"role/{role}"] = self._endpoint(name)
-            elif name in self.arms or name in self.params.merges:
-                inputs |= self.model(name, seed, f"roles.{role}").as_input(f"role/{role}")
-            elif name == self.top.model:
-                inputs |= self.start(self.top).as_input(f"role/{role}")
-            elif "/" not in name and not Path(name).exists() and get_close_matches(name, own, cutoff=0.7):
-                raise UserError(
-                    f"params.yaml: roles.{role}: there is no arm or endpoint '{name}'. {suggest(name, own)} "
-                    "For a hub model, write org/model."
-                )
-            else:
-                inputs[f"role/{role}"] = self.pin(name, _slug(name))
-        return inputs
 
     # Training
 
@@ -210,7 +176,7 @@ class Graph(StageSet):
         has_none = any(isinstance(part, StoredResponses | Buyer) for part in arm.recipe.parts)
         if self.params.headroom.problems and not (arm.init or has_none):
             inputs["after headroom"] = self._headroom(arm, start, pool)
-        before = BeforeTraining(self, self.params, arm, seed, start, pool, partial(self._roles, arm, seed=seed))
+        before = BeforeTraining(self, self.params, arm, seed, start, pool, partial(self._roles.inputs, arm, seed=seed))
         inputs |= before.add_stages()
         self._supervision[f"models/{arm.name}/{seed}"] = before.for_report()
 
@@ -219,7 +185,7 @@ class Graph(StageSet):
             "train",
             f"{arm.name}-{seed}",
             f"models/{arm.name}/{seed}",
-            inputs | self._roles(arm, parts, seed),
+            inputs | self._roles.inputs(arm, parts, seed),
             arm=arm.name,
             seed=seed,
             methods=arm.methods,
@@ -239,7 +205,7 @@ class Graph(StageSet):
         own, shared = (sampler(of) | {"group_size": of.train.group_size} for of in (arm, self.top))
         label = variant(f"{start.label}-{Path(pool).parent.name}", own, shared)
         inputs = start.as_input("model") | {"problems": pool, "checked": CHECKED}
-        inputs |= self._roles(arm, [*arm.rewards, arm.environment], self.params.seeds[0])
+        inputs |= self._roles.inputs(arm, [*arm.rewards, arm.environment], self.params.seeds[0])
         options: dict[str, Any] = own | {"headroom": self.params.headroom, "rewards": arm.rewards}
         self._headrooms[arm.name] = self.add("headroom", label, f"reports/headroom/{label}", inputs, **options)
         return f"{self._headrooms[arm.name]}/done"  # always the same, so that it orders stages and reruns none
@@ -282,7 +248,7 @@ class Graph(StageSet):
             untrained[name] = replace(model.base, name=name, asking=model.asking, sets=sets)
 
         evaluated = {name: endpoint.identity for name, endpoint in self.params.endpoints.items() if endpoint.evaluate}
-        served = [Model(name, (self._endpoint(name),), "", base.asking, sets=base.sets) for name in evaluated]
+        served = [Model(name, (self._roles.endpoint(name),), "", base.asking, sets=base.sets) for name in evaluated]
 
         inputs = {f"problems/{name}": eval_set.problems for name, eval_set in self._sets.items()}
         inputs |= {f"headroom/{arm}": f"{folder}/stats.json" for arm, folder in self._headrooms.items()}
@@ -298,7 +264,7 @@ class Graph(StageSet):
         cases = [json.loads(case) for case in sorted({json.dumps(plain(case)) for case in self.checks})]
         paths = "model", "expert", "problems", "unseen", "pool"
         read = {case[key]: case[key] for case in cases for key in paths if key in case}
-        self.add("check", "", CHECKED, read, cases=cases, endpoints=self._endpoints)
+        self.add("check", "", CHECKED, read, cases=cases, endpoints=self._roles.endpoints)
         selected = {run: each for run, each in self._supervision.items() if each}
         inputs |= {each[key]: each[key] for each in selected.values() for key in ("pool", "stats", "labels")}
         merges = self._merges.for_report(baselines)
@@ -322,10 +288,10 @@ class Graph(StageSet):
         inputs = model.as_input("model") | {"problems": eval_set.problems, "checked": CHECKED} | eval_set.roles
         measures = measures_for(options.measures)
         if endpoint := self.params.endpoints.get(model.name):
-            measures = [measure for measure in measures if not _token_roles(measure)]
+            measures = [measure for measure in measures if not token_roles(measure)]
             if "temperature" in endpoint.body:  # it is fixed, so any further setting would be mislabelled
                 options = options.model_copy(update={"temperature": options.temperature[:1], "greedy": False})
-        inputs |= self._roles(self.top, [*measures, model.asking["environment"]], self.params.seeds[0])
+        inputs |= self._roles.inputs(self.top, [*measures, model.asking["environment"]], self.params.seeds[0])
         if model.base and any("reference" in measure.roles for measure in measures):
             inputs |= model.base.as_input("role/reference")
         if not endpoint:  # which has no tokenizer to check with, and is no candidate for best
@@ -349,11 +315,6 @@ class Graph(StageSet):
         )
 
 
-def _token_roles(part: Part) -> frozenset[str]:
-    """Those of its roles that have such a name, or that its option of such a name points at."""
-    return part.roles & {*TOKEN_ROLES, *(str(getattr(part, option, "")) for option in TOKEN_ROLES)}
-
-
 def _warmup_runtime(arm: Arm, top: Arm) -> Runtime:
     """Without the arm's own sampler and workers, so that arms which differ in those start from one model."""
     assert arm.warmup
@@ -372,8 +333,3 @@ def _lab_tasks(source: DataSource) -> LabTasks:
     return parse(
         LabTasks, {key: value for key, value in source.options.items() if key != "tiers"}, "warmup.data.options"
     )
-
-
-def _slug(model: str) -> str:
-    name = re.sub(r"[^A-Za-z0-9]+", "-", Path(model).name).strip("-")[:40]
-    return variant(f"base-{name}", {"model": model}, {})

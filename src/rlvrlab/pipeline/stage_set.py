@@ -1,6 +1,7 @@
 """The stages of a plan, as they are collected."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -77,3 +78,9 @@ def plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
     return [plain(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def slug(model: str) -> str:
+    """The label of a model that is not the top level's."""
+    name = re.sub(r"[^A-Za-z0-9]+", "-", Path(model).name).strip("-")[:40]
+    return variant(f"base-{name}", {"model": model}, {})
