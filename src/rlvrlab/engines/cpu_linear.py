@@ -107,4 +107,4 @@ def speed_up(net: nn.Module) -> None:
     inner = {part for module in plain for part in module.modules() if part is not module}
     for module in plain:
         if module not in inner and base_of(module).weight.numel() >= SMALLEST_WEIGHT:
-            module.forward = partial(_forward, module)  # type: ignore[method-assign]
+            module.forward = partial(_forward, module)

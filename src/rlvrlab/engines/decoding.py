@@ -55,7 +55,8 @@ class Decoding:
         self, contexts: list[TokenIds], cache: Cache, memory: Memory | None
     ) -> tuple[Tensor, dict[TokenIds, np.ndarray]]:
         """Each context's last state, and the rows in memory of those that it had room for."""
-        states, remembered = [], {}
+        states: list[Tensor] = []
+        remembered: dict[TokenIds, np.ndarray] = {}
         pieces = micro_batches(contexts, contexts, max(LEAST_PREFILL, self.sample_batch_tokens // PREFILL_PIECES))
         for slots in pieces:
             own = [contexts[slot] for slot in slots]
