@@ -1,12 +1,12 @@
 """A workload on rlvrlab, with the arithmetic that it needs counted."""
 
-import time
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from statistics import mean
 
 import torch
+from timing import clock
 from workloads import GROUP, LR, MODEL, RANK, Row, Workload, never_tied
 
 from rlvrlab.core.options import Prompting, Runtime, Sampling
@@ -22,12 +22,6 @@ from rlvrlab.training.options import TrainOptions
 from rlvrlab.training.run import Run
 
 HELD_OUT_SAMPLES = 2
-
-
-def clock() -> float:
-    if torch.cuda.is_available():
-        torch.cuda.synchronize()
-    return time.perf_counter()
 
 
 def serve(folder: Path) -> Service:

@@ -1,6 +1,5 @@
 """A workload on TRL's GRPOTrainer."""
 
-import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
@@ -10,6 +9,7 @@ from statistics import mean
 import torch
 from datasets import Dataset
 from peft import LoraConfig
+from timing import clock
 from transformers import AutoTokenizer, TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
 from workloads import GROUP, LR, MODEL, RANK, Row, Workload
@@ -19,12 +19,6 @@ PAGE = 32  # tokens. Continuous batching shares only whole pages of a prompt
 
 class Enough(Exception):
     """Ends a trial."""
-
-
-def clock() -> float:
-    if torch.cuda.is_available():
-        torch.cuda.synchronize()
-    return time.perf_counter()
 
 
 def trainer_for(

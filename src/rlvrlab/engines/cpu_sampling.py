@@ -22,12 +22,11 @@ USUAL_ROWS = 32
 
 def _packed(*modules: nn.Module, after: Any = None) -> tuple[Tensor, Tensor | None]:
     """One weight and bias for layers that read the same input. `after` is a norm whose gains they take in."""
-    layers = [base_of(module) for module in modules]
+    layers, adapters = list(map(base_of, modules)), list(map(factors, modules))
     weight = layers[0].weight
-    if after or layers[1:] or factors(modules[0])[0] is not None:
+    if after or layers[1:] or adapters[0][0] is not None:
         weight = torch.cat([layer.weight for layer in layers])
-        for module, own in zip(modules, weight.split([len(layer.weight) for layer in layers]), strict=True):
-            down, up = factors(module)
+        for (down, up), own in zip(adapters, weight.split([len(layer.weight) for layer in layers]), strict=True):
             if down is not None:
                 own.addmm_(up, down)
     if after:
