@@ -17,19 +17,28 @@ from rlvrlab.pipeline.listing import catalogue
 METHODS = {row["key"]: row for row in catalogue()}
 ARMS = [key for key, row in METHODS.items() if "arms" in row["under"]]
 MERGES = {f"merged_{key}": key for key, row in METHODS.items() if "merges" in row["under"]}
-CHANGE_NO_UPDATE = {"grpo", "reference_stats"}  # the one is the yardstick, and the other only logs
-BUILDS_ON = {"hidden_align": "dapo"}  # and any other on grpo
-ONLY_WHERE_VOTE_AND_GOLD_DIFFER = {"noisy_label", "majority_labels"}  # tests of their own arrange that
+# A file a family. A method may give its `options`, where the defaults cannot act at this size or on these prompts,
+# more keys for its `arm`, the arm that it `builds_on` (grpo), and whether it `changes` that arm's update (true).
+TERMS = {
+    key: terms for file in ROOT.glob("tests/contract/*.yaml") for key, terms in yaml.safe_load(file.read_text()).items()
+}
+TERMS = {
+    key: {"options": {}, "arm": {}, "builds_on": "grpo", "changes": True} | TERMS.get(key, {})
+    for key in (*ARMS, *MERGES)
+}
 # Two updates a batch, or every ratio is 1. Responses of several lengths, or all averages agree.
 TRAIN = {"steps": 3, "prompts_per_step": 4, "group_size": 4, "max_new_tokens": 12, "lr": 1e-4, "lora_rank": 0}
 TRAIN |= {"minibatches": 2, "checkpoint_every": 1, "validate_every": 0}
-# For methods whose defaults cannot act at this size, or on the lab's prompts.
-OPTIONS = {"oc_grpo": {"template": " Hint: {hint}"}, "pair": {"prefix": 3}}
 
 
 @pytest.fixture(scope="module")
-def lab(tmp_path_factory):
-    """A workspace with an arm for each method that goes under arms, and a merge for each merger."""
+def lab(tmp_path_factory, request):
+    """A workspace with an arm or a merge for each method whose test was selected."""
+    users = [item for item in request.session.items if item.path == request.path and "lab" in item.fixturenames]
+    keys = {item.callspec.params["key"] if hasattr(item, "callspec") else None for item in users}
+    merges = {name: key for name, key in MERGES.items() if keys & {name, None}}
+    keys |= {"grpo", "rloo", *(TERMS[key]["builds_on"] for key in keys - {None})}
+    arms = {key: {"methods": [{key: TERMS[key]["options"]}]} | TERMS[key]["arm"] for key in ARMS if key in keys}
     folder = tmp_path_factory.mktemp("contract") / "lab"
     workspace.create(folder, "lab", smoke=True)
     digits = [f"{a}{b}{c}" for a in "975" for b in "148" for c in "236"]
@@ -39,6 +48,7 @@ def lab(tmp_path_factory):
         [
             {"prompt": f"sort {text}", "answer": gold, "demonstration": gold, "chosen": gold, "rejected": text}
             | {"paraphrase": f"sort {text[::-1]}", "hint": gold[0]}
+            | {"subquestions": [{"question": "least", "answer": gold[0]}, {"question": "most", "answer": gold[-1]}]}
             for text, gold in rows
         ],
     )
@@ -47,12 +57,12 @@ def lab(tmp_path_factory):
         warmup__data="lab",
         data__train="problems.jsonl",
         train=TRAIN,
-        arms={key: {"methods": [{key: OPTIONS.get(key, {})}]} for key in ARMS},
-        merges={name: {"method": key, "arms": ["grpo", "rloo"]} for name, key in MERGES.items()},
+        arms=arms,
+        merges={name: {"method": key, "arms": ["grpo", "rloo"]} for name, key in merges.items()},
     )
     with chdir(folder):
         run_stages()
-        trained = {key: weights(folder / f"models/{key}/0") for key in (*ARMS, *MERGES)}
+        trained = {key: weights(folder / f"models/{key}/0") for key in (*arms, *merges)}
         for last in folder.glob(".rlvrlab/scratch/train-*/*/checkpoint-3"):
             remove_folder(last)
         run_stages("train", "merge")
@@ -69,8 +79,8 @@ def test_a_method_runs_changes_the_update_and_resumes_exactly(lab, key):
     folder, trained = lab
     assert key in {row["model"] for row in json.loads((folder / "reports/summary.json").read_text())["results"]}
     assert trained[key].isfinite().all() and not torch.equal(trained[key], weights(folder / "models/base"))
-    if key not in ONLY_WHERE_VOTE_AND_GOLD_DIFFER:
-        assert torch.equal(trained[key], trained[BUILDS_ON.get(key, "grpo")]) == (key in CHANGE_NO_UPDATE)
+    if TERMS[key]["changes"] is not None:
+        assert torch.equal(trained[key], trained[TERMS[key]["builds_on"]]) != TERMS[key]["changes"]
     assert torch.equal(weights(folder / f"models/{key}/0"), trained[key])
 
 

@@ -100,6 +100,17 @@ class Curriculum(Part):
         """Sees each rewarded batch before any filter."""
 
 
+class Revisit(Part):
+    """Takes some of a step's places for problems of its own choice. The curriculum fills the rest, and skips none."""
+
+    def claim(self, pool: Sequence[Problem], room: int, step: Step) -> list[Problem]:
+        """At most `room` problems. It is asked once a step, and claimed groups end the step's first batch."""
+        raise NotImplementedError
+
+    def observe(self, batch: Batch, step: Step) -> None:
+        """Sees each rewarded batch before any filter."""
+
+
 class Explorer(Part):
     """Owns generation."""
 
@@ -209,11 +220,22 @@ class LossTerm(Part):
         """False only if the rollout adds nothing to this term. Rows that no term needs are skipped."""
         return True
 
+    def prepare(self, batch: Batch, step: Step) -> None:
+        """Runs on the driver before each optimiser step, and sees all its rollouts. It may score and write channels."""
+
     def denominator(self, batch: Batch, sampling: Sampling) -> float:
         """Sees all the update's rollouts, skipped ones too."""
         raise NotImplementedError
 
     def values(self, rows: Rows) -> Tensor:
+        raise NotImplementedError
+
+
+class Monitor(Part):
+    """Measures the policy during training. As with validation, its tokens are not charged to the arm."""
+
+    def watch(self, pool: Sequence[Problem], step: Step) -> None:
+        """Runs at step 0, and after each step's updates. `step.rewards` are the task's, without any method's."""
         raise NotImplementedError
 
 

@@ -151,3 +151,6 @@ class Models(Protocol):
     ledger: Ledger
 
     def __getitem__(self, role: str) -> Model: ...
+
+    def embed(self, texts: Sequence[str]) -> np.ndarray:
+        """Unit vectors, (texts, width), from the role "embedder". A part that calls this lists that role."""

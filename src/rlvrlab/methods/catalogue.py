@@ -2,13 +2,32 @@
 
 from importlib.metadata import entry_points
 
-from rlvrlab.methods import baselines, exploration, merging, reference, selection, supervision, updates
+from rlvrlab.methods import (
+    baselines,
+    exploration,
+    forgetting,
+    merging,
+    recovery,
+    reference,
+    scaffolding,
+    selection,
+    supervision,
+    ties,
+    trust,
+    updates,
+)
 
-METHODS = {
-    key: f"{family.__name__}.{home}"
-    for family in (baselines, selection, supervision, reference, exploration, updates, merging)
-    for key, home in family.METHODS.items()
-}
+FAMILIES = (
+    *(baselines, selection, supervision, reference, exploration, scaffolding, recovery),
+    *(ties, trust, forgetting, updates, merging),
+)
+
+
+def _listed(table: str) -> dict[str, str]:
+    return {key: f"{family.__name__}.{home}" for family in FAMILIES for key, home in getattr(family, table, {}).items()}
+
+
+METHODS = _listed("METHODS")
 
 REWARDS = {
     "math": "rlvrlab.verifiers.rewards:Math",
@@ -19,9 +38,7 @@ ENVIRONMENTS = {
     "tools": "rlvrlab.environments.tools:Tools",
     "lookup": "rlvrlab.environments.lookup:Lookup",
 }
-MEASURES = {
-    key: f"{family.__name__}.{home}" for family in (exploration, updates) for key, home in family.MEASURES.items()
-}
+MEASURES = _listed("MEASURES")
 FUNCTION_REWARD = "rlvrlab.verifiers.functions.reward:Function"  # wraps a user's function
 
 

@@ -10,6 +10,7 @@ from filelock import FileLock, Timeout
 
 from rlvrlab.core.files import remove_folder
 from rlvrlab.core.hashing import digest, digest_path
+from rlvrlab.core.registry import build
 from rlvrlab.pipeline.job import STATE, Job
 
 FINISHED = "finished"
@@ -33,7 +34,8 @@ def run_key(job: Job) -> str:
         options["runtime"]["vllm"].pop(key, None)
     if train := options.get("train"):
         del train["checkpoint_every"], train["workers"]
-        if train["schedule"] == "constant":  # step n does not depend on how many follow
+        looks_ahead = train["schedule"] != "constant" or any(build(spec).reads_progress for spec in options["parts"])
+        if not looks_ahead:  # step n does not depend on how many follow
             del train["steps"]
     inputs = {name: digest_path(Path(path)) for name, path in job.inputs.items()}
     costs = sorted(inputs.pop(name) for name in list(inputs) if name.startswith("cost/"))  # those keys rename them

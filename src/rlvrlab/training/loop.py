@@ -10,7 +10,7 @@ from rlvrlab.core.hashing import seed_of
 from rlvrlab.core.parts import Step
 from rlvrlab.core.recipe import Recipe
 from rlvrlab.core.records import Batch, Problem
-from rlvrlab.core.seams import Curriculum, Explorer, LossTerm, StoredResponses, Supervisor, Transform
+from rlvrlab.core.seams import Curriculum, Explorer, LossTerm, Revisit, StoredResponses, Supervisor, Transform
 from rlvrlab.engines.trainer import Trainer
 from rlvrlab.training.options import TrainOptions
 
@@ -31,6 +31,8 @@ class Loop:
         for later in updates[1:]:
             self.trainer.fix_old_logprobs(later, terms, step.sampling)
         for number, update in enumerate(updates * self.options.epochs):
+            for term in terms:
+                term.prepare(update, step)
             self.trainer.train_step(
                 update, terms, step.sampling, step.meter, lr, self.options.max_grad_norm, not number
             )
@@ -40,7 +42,10 @@ class Loop:
         supervisors, pool = self.recipe.all(Supervisor), self.pool
         for supervisor in supervisors:
             pool = supervisor.eligible(pool, step)
-        batch = explorer.explore(curriculum.choose(pool, count, step), step)
+        revisits, claimed = self.recipe.all(Revisit), list[Problem]()
+        for revisit in () if step.sampled else revisits:
+            claimed += revisit.claim(pool, count - len(claimed), step)
+        batch = explorer.explore(curriculum.choose(pool, count - len(claimed), step) + claimed, step)
         for supervisor in supervisors:
             batch = supervisor.supervise(batch, step)
         if not isinstance(explorer, StoredResponses):
@@ -48,6 +53,8 @@ class Loop:
         for supervisor in supervisors:
             supervisor.observe(batch, step)
         curriculum.observe(batch, step)
+        for revisit in revisits:
+            revisit.observe(batch, step)
         measure(batch, step.meter)
         step.sampled += batch
         return batch

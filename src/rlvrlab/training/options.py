@@ -67,6 +67,9 @@ class TrainOptions(Options):
     def sampling(self) -> Sampling:
         return Sampling(max_new_tokens=self.max_new_tokens, temperature=self.temperature)
 
+    def progress(self, done: int, generated: int) -> float:
+        return max(done / self.steps, generated / (self.max_generated_tokens or math.inf))
+
     def lr_at(self, step: int, generated: int = 0) -> float:
         """For steps from 1. Decay would reach zero one step after the last, or at the token budget."""
         if step <= self.warmup_steps:

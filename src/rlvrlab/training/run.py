@@ -3,7 +3,8 @@
 import shutil
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,12 +14,11 @@ from rlvrlab.core.episodes import sample_groups
 from rlvrlab.core.errors import UserError
 from rlvrlab.core.files import atomic_folder, write_json
 from rlvrlab.core.grading import grade, measure
-from rlvrlab.core.meter import Meter
 from rlvrlab.core.parts import Step, Table
 from rlvrlab.core.progress import progress
 from rlvrlab.core.recipe import Recipe
 from rlvrlab.core.records import Problem, ended, flatten, labelled
-from rlvrlab.core.seams import Parametrisation, Reward
+from rlvrlab.core.seams import Monitor, Parametrisation, Reward
 from rlvrlab.core.service import generated
 from rlvrlab.data.tables import write_frame
 from rlvrlab.engines.logits import Diverged
@@ -73,8 +73,8 @@ class Run:
                 f"{title}: the {generated(self.service.ledger):,} tokens generated before training use up its budget. "
                 "Raise train.max_generated_tokens, or profile fewer problems."
             )
-        elif options.validate_every:
-            self.history.append({"step": 0} | self.validate())
+        elif options.validate_every or self.recipe.all(Monitor):
+            self.history.append({"step": 0} | self.watch(0) | (self.validate() if options.validate_every else {}))
         for metrics in self.history:
             log(int(metrics["step"]), metrics)
 
@@ -135,6 +135,7 @@ class Run:
         metrics = {"step": self.done} | step.meter.values() | {f"tokens/{key}": n for key, n in sorted(ledger.items())}
         metrics |= {"lr": lr, "tokens/generated": generated(ledger), "labels": len(self.labels)}
         metrics["length/longest"] = max((rollout.written for rollout in flatten(step.sampled)), default=0)
+        metrics |= self.watch(self.done)
         if self.options.validate_every and self.done % self.options.validate_every == 0:
             metrics |= self.validate()
         self.history.append(metrics)
@@ -147,13 +148,26 @@ class Run:
         """Uses one random stream at every step, and is not charged to training."""
         if not self.validation:
             return {}
-        context, spent = replace(self._step(0), stream=("validation",), meter=Meter()), self.service.ledger.copy()
-        batch = sample_groups(self.validation, self.options.validation_samples, context)
-        grade(batch, self.task_rewards, context)
-        self.service.ledger.clear()
-        self.service.ledger.update(spent)
+        context = replace(self._step(0), stream=("validation",))
+        with self._uncharged():
+            batch = sample_groups(self.validation, self.options.validation_samples, context)
+            grade(batch, self.task_rewards, context)
         measure(batch, context.meter)
         return {f"validation/{name}": value for name, value in context.meter.values().items()}
+
+    def watch(self, number: int) -> dict[str, float]:
+        step = replace(self._step(number), stream=("watch", self.seed, number), rewards=self.task_rewards)
+        with self._uncharged():
+            for monitor in self.recipe.all(Monitor):
+                monitor.watch(self.loop.pool, step)
+        return step.meter.values()
+
+    @contextmanager
+    def _uncharged(self) -> Iterator[None]:
+        spent = self.service.ledger.copy()
+        yield
+        self.service.ledger.clear()
+        self.service.ledger.update(spent)
 
     def export(self, scratch: Path, out: Path) -> None:
         self.trainer.export(out)
@@ -200,6 +214,7 @@ class Run:
             prompts=self.options.prompts_per_step,
             group_size=self.options.group_size,
             collect=self.loop.collect,
+            progress=self.options.progress(self.done, generated(self.service.ledger)),
         )
 
 

@@ -1,0 +1,3 @@
+"""Keeping what was once solved."""
+
+METHODS: dict[str, str] = {}

@@ -1,0 +1,3 @@
+"""Reaching answers that the policy does not find alone."""
+
+METHODS: dict[str, str] = {}

@@ -1,0 +1,3 @@
+"""Sub-questions before a problem is solved, and judged steps after."""
+
+METHODS: dict[str, str] = {}

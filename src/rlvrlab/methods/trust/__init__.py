@@ -1,0 +1,3 @@
+"""Trust regions for several updates a batch."""
+
+METHODS: dict[str, str] = {}

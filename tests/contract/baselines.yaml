@@ -1,0 +1,1 @@
+grpo: {changes: false} # the yardstick

@@ -1,0 +1,2 @@
+oc_grpo: {options: {template: " Hint: {hint}"}}
+pair: {options: {prefix: 3}}

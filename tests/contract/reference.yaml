@@ -1,0 +1,1 @@
+reference_stats: {changes: false} # it only logs

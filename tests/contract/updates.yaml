@@ -1,0 +1,1 @@
+hidden_align: {builds_on: dapo}
