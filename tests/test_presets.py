@@ -25,7 +25,10 @@ def test_a_preset_runs_and_its_result_can_be_stored(name, tmp_path, monkeypatch)
     result = json.loads((tmp_path / f"experiments/results/{name}.json").read_text())
     arms = result["params"].get("arms", {}).keys()
     assert arms <= {row["a"] for row in result.get("comparisons", ())} and (arms or result["audit"]["golds"])
-    assert f"## `{name}`" in (tmp_path / "docs/results.md").read_text()
+    assert f"## `{name}`" in (page := (tmp_path / "docs/results.md").read_text())
+    assert not arms or (
+        f"(figures/{name}.svg)" in page and "<svg" in (tmp_path / f"docs/figures/{name}.svg").read_text()
+    )
 
 
 def test_the_results_page_is_that_of_the_stored_results():

@@ -39,7 +39,7 @@ def test_it_opens_offline_with_the_verdict_first_and_text_stays_text(report):
         headings = [heading.split(" ")[0] for heading in page.locator("h2").all_inner_texts()]
         assert headings == ["Differences", "Accuracy", "Learning", "pass@k", "Headroom", "Before"]
         widths = page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth)")
-        assert len(widths) == 7 and min(widths) > 100
+        assert len(widths) == 8 and min(widths) > 100
         assert page.locator("script, u, i, .example b, .example img").count() == 0
         assert MARKUP in page.locator(".example").first.inner_text()
         assert "<u>1</u>" in page.locator(".difficulty").inner_text()

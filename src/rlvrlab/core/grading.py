@@ -14,6 +14,7 @@ from rlvrlab.core.records import (
     Grade,
     Rollout,
     Stop,
+    accuracy,
     ended,
     flatten,
     is_tied,
@@ -82,6 +83,7 @@ def measure(batch: Batch, meter: Meter) -> None:
         known = [r for r in scorable if not r.problem.is_unlabelled and r.problem.label.is_weak == is_weak]
         meter.mean(name, verdicts(known), stand_for(known))
     meter.mean("tied_share", [is_tied(group) for group in batch])
+    meter.mean("unsolved_share", [share == 0 for share in map(accuracy, batch) if share is not None])
     weights = stand_for(rollouts)
     meter.mean("unscorable_share", [rollout.reward is None for rollout in rollouts], weights)
     meter.mean("truncated_share", [rollout.stop is Stop.TRUNCATED for rollout in rollouts], weights)

@@ -1,10 +1,14 @@
-"""The options under `evaluate` and `headroom`."""
+"""The options under `evaluate`, `headroom` and `report`."""
 
 from typing import Any
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator
 
 from rlvrlab.core.options import Options, Sampling
+
+
+def as_list(given: Any) -> Any:
+    return given if isinstance(given, list) else [given]
 
 
 class EvaluateOptions(Options):
@@ -19,10 +23,7 @@ class EvaluateOptions(Options):
     checkpoints: bool = True  # those kept by train.keep_steps
     measures: list[Any] = []  # taken on the headline setting's responses
 
-    @field_validator("temperature", "max_new_tokens", mode="before")
-    @classmethod
-    def _one_or_many(cls, given: Any) -> Any:
-        return given if isinstance(given, list) else [given]
+    _lists = field_validator("temperature", "max_new_tokens", mode="before")(as_list)
 
     @property
     def limits(self) -> list[int]:
@@ -39,3 +40,10 @@ class EvaluateOptions(Options):
 class HeadroomOptions(Options):
     problems: NonNegativeInt = 24  # drawn from the pool; 0 turns the stage off
     samples: int = Field(16, ge=2)
+
+
+class ReportOptions(Options):
+    control: str | None = None  # the arm that the others are meant to be compared with
+    curves: list[str] = []  # more training metrics to plot; * stands for any text
+
+    _lists = field_validator("curves", mode="before")(as_list)

@@ -7,32 +7,32 @@ from typing import Any
 import polars as pl
 from jinja2 import Environment, StrictUndefined
 
-from rlvrlab.evaluation import headroom, merges, verdict
+from rlvrlab.evaluation import headroom, merges, training, verdict
 from rlvrlab.evaluation.outcomes import problem_scores
-from rlvrlab.evaluation.plots import Plots
+from rlvrlab.evaluation.plots import Plots, as_image
 from rlvrlab.evaluation.summary import Evaluation, Row
 
 TEMPLATE = Path(__file__).with_name("page.html")
-CURVES = {
-    "accuracy": "training accuracy",
-    "validation": "validation accuracy",
-    "reward": "reward",
-    "entropy": "entropy",
-}
 EXAMPLES = 6
 THUMBNAIL = 320  # pixels: twice what is shown, for dense screens
 IN_THE_SELECTION_TABLE = "pool", "selected", "labels", "origin/", "weak/", "tokens/"
 
 
 def render(summary: Row, evaluations: list[Evaluation], curves: pl.DataFrame) -> str:
-    plots = Plots(dict.fromkeys(row["model"] for row in summary["results"] if row["baseline"]))
+    plots = Plots(summary["results"])
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    environment.filters |= {"show": _show, "interval": verdict.interval, "kept": merges.kept_in_words}
+    environment.filters |= {
+        "show": _show,
+        "interval": verdict.interval,
+        "kept": merges.kept_in_words,
+        "image": as_image,
+    }
     return environment.from_string(TEMPLATE.read_text(encoding="utf-8")).render(
         summary=summary,
         best=verdict.best_sentence(summary),
         sets=[_section(summary, evaluation, plots) for evaluation in evaluations],
-        curves={title: image for column, title in CURVES.items() if (image := plots.curve(curves, column, title))},
+        symptoms=verdict.symptom_sentences(summary),
+        curves=[plots.curve(curves, name) for name in curves.drop(*training.KEYS).columns if curves[name].count()],
         costs={row["model"]: row["cost"] for row in summary["results"] if row["baseline"]},
         logged={arm: _logged(row) for arm, row in summary["selection"].items()},
         geometries=_geometries(summary["merges"], plots),
@@ -46,8 +46,9 @@ def _section(summary: Row, evaluation: Evaluation, plots: Plots) -> Row:
     )
     headline = evaluation.options.temperature[0], evaluation.options.limits[0]
     checkpoints = [row for row in sweep if row["checkpoint"] and (row["temperature"], row["limit"]) == headline]
-    gains = list(verdict.gains(summary, evaluation.name).values())
-    comparisons = gains + [row for row in comparisons if row not in gains]
+    against = verdict.against_control(summary, evaluation.name)
+    first = [*verdict.gains(summary, evaluation.name).values(), *against]
+    comparisons = first + [row for row in comparisons if row not in first]
     return {
         "name": evaluation.name,
         "sentences": verdict.sentences(summary, evaluation.name),
@@ -55,7 +56,7 @@ def _section(summary: Row, evaluation: Evaluation, plots: Plots) -> Row:
         "comparisons": comparisons,
         "sweep": sweep,
         "levels": list(dict.fromkeys(level["level"] for row in results for level in row["by_difficulty"])),
-        "differences": plots.differences(comparisons) if comparisons else None,
+        "differences": plots.differences(first if against else comparisons) if comparisons else None,
         "for_tokens": plots.accuracy_for("generated", "tokens generated for training", results, checkpoints),
         "for_labels": plots.accuracy_for("labels", "labels used", results) if summary["selection"] else None,
         "pass_at_k": plots.pass_at_k(results),

@@ -56,12 +56,14 @@ class Evaluation:
                     rows.append(row | self._measures([each[setting] for each in by_setting]))
         return rows
 
-    def comparisons(self) -> list[Row]:
-        """Every pair. Gains over a baseline are corrected as one family, and all other pairs as another."""
-        pairs = [(a, b) for b, a in combinations(self.frames, 2)]
+    def comparisons(self, control: str | None = None) -> list[Row]:
+        """Every pair, corrected in families: gains over a baseline, differences from the control, and the rest."""
+        pairs = [(b, a) if a == control and self.baselines[b] else (a, b) for b, a in combinations(self.frames, 2)]
+        families: dict[tuple[bool, bool], list[tuple[str, str]]] = {}
+        for a, b in pairs:
+            families.setdefault((b == self.baselines[a], b == control), []).append((a, b))
         rows = {}
-        for is_gain in (True, False):
-            family = [(a, b) for a, b in pairs if (self.baselines[a] == b) == is_gain]
+        for family in families.values():
             found = [compare(*self._arrays(self.headline(a), self.headline(b))) for a, b in family]
             for (a, b), each, p in zip(family, found, holm([each.p for each in found]), strict=True):
                 first, second = self.headline(a), self.headline(b)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from rlvrlab.evaluation.verdict import best_sentence, gains, interval, sentences
+from rlvrlab.evaluation.verdict import best_sentence, gains, interval, sentences, symptom_sentences
 
 HEADER = "95% interval", "gain over base", "greedy", "tokens", "truncated", "no answer"
 
@@ -27,7 +27,7 @@ def render(summary: dict[str, Any]) -> str:
         ]
         title = f"{name}: {results[0]['problems']} problems x {summary['samples']} samples"
         blocks.append("\n".join([title, *aligned(table), "", *sentences(summary, name)]).rstrip())
-    return "\n\n".join(blocks) + f"\n{best_sentence(summary)}"
+    return "\n".join(["\n\n".join(blocks), *symptom_sentences(summary), best_sentence(summary)])
 
 
 def aligned(table: Sequence[Sequence[str]]) -> list[str]:

@@ -1,16 +1,27 @@
 """What training runs cost, and how they went."""
 
+import sys
 from collections import Counter
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from statistics import mean
 from typing import Any
 
 import polars as pl
 
+from rlvrlab.core.errors import suggest
 from rlvrlab.core.service import generated
 
 Run = dict[str, Any]  # the content of a run.json
 NOT_COUNTERS = "step", "lr", "labels", "tokens/", "validation/"
+KEYS: dict[str, Any] = {"arm": pl.String, "seed": pl.Int64, "step": pl.Int64, "generated": pl.Int64}
+USUAL_CURVES = {
+    "accuracy": "accuracy",
+    "validation": "validation/accuracy",
+    "reward": "reward",
+    "entropy": "entropy",
+    "tied_share": "tied_share",
+}
 
 
 def cost(runs_by_seed: Sequence[Sequence[Run]]) -> dict[str, Any]:
@@ -40,15 +51,17 @@ def counters(runs: Sequence[Run]) -> dict[str, float]:
     return {name: mean(each) for name, each in sorted(values.items())}
 
 
-def curves(runs: Sequence[tuple[str, int, Run]]) -> pl.DataFrame:
-    """A row for each arm, seed and step."""
-    columns = {"accuracy": "accuracy", "reward": "reward", "entropy": "entropy", "validation": "validation/accuracy"}
+def curves(runs: Sequence[tuple[str, int, Run]], wanted: Sequence[str] = ()) -> pl.DataFrame:
+    """A row for each arm, seed and step, with the usual metrics and those that match a pattern in `wanted`."""
+    logged = sorted({name for _, _, run in runs for step in run["history"] for name in step} - {"step"})
+    columns = dict(USUAL_CURVES)
+    for pattern in wanted:
+        if runs and not any(fnmatchcase(name, pattern) for name in logged):
+            print(f"warning: report.curves: no arm logged '{pattern}'. {suggest(pattern, logged)}", file=sys.stderr)
+        columns |= {name: name for name in logged if fnmatchcase(name, pattern)}
     rows = [
         (arm, seed, step["step"], step.get("tokens/generated", 0), *map(step.get, columns.values()))
         for arm, seed, run in runs
         for step in run["history"]
     ]
-    schema = {"arm": pl.String, "seed": pl.Int64, "step": pl.Int64, "generated": pl.Int64} | dict.fromkeys(
-        columns, pl.Float64
-    )
-    return pl.DataFrame(rows, schema=schema, orient="row")
+    return pl.DataFrame(rows, schema=KEYS | dict.fromkeys(columns, pl.Float64), orient="row")

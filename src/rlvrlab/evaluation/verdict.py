@@ -4,6 +4,15 @@ from typing import Any
 
 Row = dict[str, Any]
 
+SYMPTOMS = {
+    "unsolved": ("Most groups tie, mainly all wrong", ("oc_grpo", "scope_rl", "latent_revise", "eapo", "bv_blend")),
+    "solved": ("Most groups tie, mainly all right", ("difficulty", "dapo", "extra", "bv_blend")),
+    "tied": ("Most groups tie", ("difficulty", "dapo", "bv_blend")),
+    "entropy": ("Entropy collapses", ("dapo", "acpo", "cppo", "kl", "extra")),
+    "pass_at_k": ("pass@k falls", ("bbg", "extra", "kl")),
+    "forgetting": ("Old problems are lost", ("remind", "kl")),
+}
+
 
 def interval(row: Row, style: str) -> str:
     return "[unknown]" if row["low"] is None else f"[{row['low']:{style}}, {row['high']:{style}}]"
@@ -15,21 +24,18 @@ def gains(summary: Row, name: str) -> dict[str, Row]:
     return {row["a"]: row for row in summary["comparisons"] if row["eval"] == name and row["b"] == baselines[row["a"]]}
 
 
+def against_control(summary: Row, name: str) -> list[Row]:
+    return [row for row in summary["comparisons"] if row["eval"] == name and row["b"] == summary.get("control")]
+
+
 def sentences(summary: Row, name: str) -> list[str]:
     over_base = gains(summary, name)
     said = [_sentence(row) for row in over_base.values()]
     between = [
         row for row in summary["comparisons"] if row["eval"] == name and {row["a"], row["b"]} <= over_base.keys()
     ]
-    found = [row for row in between if row["verdict"] != "no detectable difference"]
-    beaten: dict[str, list[str]] = {}
-    for row in found:
-        winner, loser = (row["a"], row["b"]) if row["diff"] > 0 else (row["b"], row["a"])
-        beaten.setdefault(winner, []).append(loser)
-    said += [f"{winner} is better than {' and '.join(losers)}." for winner, losers in beaten.items()]
-    if rest := [row for row in between if row not in found]:
-        among = "No other pair of trained models" if found else "No pair of trained models"
-        said.append(f"{among} shows a detectable difference.{_could_have_seen(rest)}")
+    against = against_control(summary, name)
+    said += _beside_the_control(against) if against else _among_all(between)
     said += [_endpoint_sentence(summary, name, endpoint) for endpoint in summary.get("endpoints", ())]
     said = list(filter(None, said))
     if any(not row["seed_noise_measured"] for row in over_base.values()):
@@ -42,10 +48,40 @@ def sentences(summary: Row, name: str) -> list[str]:
     return said
 
 
+def symptom_sentences(summary: Row) -> list[str]:
+    said, symptoms = [], summary.get("symptoms", ())
+    for kind, (title, methods) in SYMPTOMS.items():
+        if seen := [f"{row['model']} ({row['evidence']})" for row in symptoms if row["symptom"] == kind]:
+            said.append(f"{title}: {'; '.join(seen)}. Methods for that: {', '.join(methods)}.")
+    return said
+
+
 def best_sentence(summary: Row) -> str:
     if not (best := summary["best"]):
         return "No model is registered as best: there is no scorable validation split to choose on."
     return f"Best on the {best['problems']} validation problems: {best['model']}, in {best['folder']}."
+
+
+def _among_all(between: list[Row]) -> list[str]:
+    found = [row for row in between if row["verdict"] != "no detectable difference"]
+    beaten: dict[str, list[str]] = {}
+    for row in found:
+        winner, loser = (row["a"], row["b"]) if row["diff"] > 0 else (row["b"], row["a"])
+        beaten.setdefault(winner, []).append(loser)
+    said = [f"{winner} is better than {' and '.join(losers)}." for winner, losers in beaten.items()]
+    if rest := [row for row in between if row not in found]:
+        among = "No other pair of trained models" if found else "No pair of trained models"
+        said.append(f"{among} shows a detectable difference.{_could_have_seen(rest)}")
+    return said
+
+
+def _beside_the_control(rows: list[Row]) -> list[str]:
+    said = []
+    for verdict, word in (("better", "than"), ("worse", "than"), ("no detectable difference", "from")):
+        if own := [row for row in rows if row["verdict"] == verdict]:
+            models, limit = ", ".join(row["a"] for row in own), _could_have_seen(own) if word == "from" else ""
+            said.append(f"{verdict.capitalize()} {word} the control, {own[0]['b']}: {models}.{limit}")
+    return said
 
 
 def _sentence(row: Row) -> str:

@@ -259,7 +259,7 @@ class Graph(StageSet):
             row = {"name": model.name, "seed": model.seed, "label": model.label, "baseline": baselines.get(model.name)}
             inputs |= {f"cost/{cost}": cost for cost in model.costs}
             used = {"folder": model.folders[0], "sets": model.sets, "runs": model.runs, "costs": model.costs}
-            rows.append(row | used)
+            rows.append(row | used | {"parent": model.parent.name if model.parent and model.parent.runs else None})
 
         cases = [json.loads(case) for case in sorted({json.dumps(plain(case)) for case in self.checks})]
         paths = "model", "expert", "problems", "unseen", "pool"
@@ -272,6 +272,7 @@ class Graph(StageSet):
         options: dict[str, Any] = {
             "models": rows,
             "evaluate": self.params.evaluation(),
+            "report": self.params.report,
             "selected": selected,
             "merges": merges,
             "endpoints": evaluated,

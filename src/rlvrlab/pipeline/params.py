@@ -19,13 +19,13 @@ from pydantic import (
 from ruamel.yaml import YAML, YAMLError
 
 from rlvrlab.core.environment import Environment
-from rlvrlab.core.errors import UserError, first_line
+from rlvrlab.core.errors import UserError, first_line, suggest
 from rlvrlab.core.options import Engine, Options, Prompting, Runtime, RuntimeOptions, parse
 from rlvrlab.core.recipe import Recipe
 from rlvrlab.core.seams import Reward
 from rlvrlab.data.options import DataOptions, DataSource, name_a_lone_set
 from rlvrlab.engines.endpoint.options import Endpoint
-from rlvrlab.evaluation.options import EvaluateOptions, HeadroomOptions
+from rlvrlab.evaluation.options import EvaluateOptions, HeadroomOptions, ReportOptions, as_list
 from rlvrlab.pipeline.recipes import environment_for, recipe_for, rewards_for
 from rlvrlab.training.options import NO_STEP_LIMIT, TrainOptions
 
@@ -59,10 +59,6 @@ def _check_model_name(name: str) -> str:
     return check_name(name)
 
 
-def _as_list(given: Any) -> Any:
-    return given if isinstance(given, list) else [given]
-
-
 def _not_an_address(given: Any) -> Any:
     """Does not repeat it, since it may hold a key."""
     if isinstance(given, dict | list) or "://" in str(given):
@@ -94,7 +90,7 @@ class ArmEntry(Options):
     train: dict[str, Any] = {}
     warmup: dict[str, Any] | None = None
 
-    _lists = field_validator("methods", "rewards", mode="before")(_as_list)
+    _lists = field_validator("methods", "rewards", mode="before")(as_list)
 
 
 class MergeEntry(Options):
@@ -137,12 +133,13 @@ class Params(Options):
     warmup: dict[str, Any] | None = None
     lab: LabOptions = Field(default_factory=LabOptions)
     headroom: HeadroomOptions = Field(default_factory=HeadroomOptions)
+    report: ReportOptions = Field(default_factory=ReportOptions)
     audit: Any = None  # read by pipeline.audit
     seeds: list[NonNegativeInt] = Field([0], min_length=1)
     arms: dict[ModelName, ArmEntry] = {}
     merges: dict[ModelName, MergeEntry] = {}
 
-    _lists = field_validator("rewards", "seeds", mode="before")(_as_list)
+    _lists = field_validator("rewards", "seeds", mode="before")(as_list)
 
     @field_validator("arms", "merges", mode="before")
     @classmethod
@@ -178,6 +175,8 @@ class Params(Options):
                 f"{served[0]} is an endpoint, which has no weights to train or merge. "
                 "Name a local model there. To evaluate the endpoint, give it evaluate: true."
             )
+        if (control := self.report.control) is not None and control not in self.arms:
+            raise ValueError(f"report.control: there is no arm '{control}'. {suggest(control, self.arms)}")
         if not self.data.eval:
             raise ValueError("data.eval is empty. Name a set to evaluate on: eval: {test: FILE}.")
         return self

@@ -12,8 +12,8 @@ import polars as pl
 from rlvrlab.core.files import read_json, write_json, write_text
 from rlvrlab.core.registry import build
 from rlvrlab.data.tables import read_frame, read_problems
-from rlvrlab.evaluation import labels, measures, merges, page, training
-from rlvrlab.evaluation.options import EvaluateOptions
+from rlvrlab.evaluation import labels, measures, merges, page, symptoms, training
+from rlvrlab.evaluation.options import EvaluateOptions, ReportOptions
 from rlvrlab.evaluation.outcomes import is_judged, problem_scores, scored
 from rlvrlab.evaluation.summary import Evaluation, Row
 from rlvrlab.pipeline.job import CURVES, METRICS, REPORT, Job
@@ -21,6 +21,7 @@ from rlvrlab.pipeline.job import CURVES, METRICS, REPORT, Job
 
 def report(job: Job) -> None:
     options = EvaluateOptions.model_validate(job.options["evaluate"])
+    wanted = ReportOptions.model_validate(job.options["report"])
     seeds: dict[str, list[Row]] = {}
     for model in job.options["models"]:
         seeds.setdefault(model["name"], []).append(model)
@@ -30,16 +31,20 @@ def report(job: Job) -> None:
     baselines = {name: models[0]["baseline"] for name, models in seeds.items()}
 
     evaluations, measured = [], []
-    first_arm = next((name for name in seeds if baselines[name]), None)
+    yardstick = wanted.control or next((name for name in seeds if baselines[name]), None)
     for name, problems in job.inputs_under("problems").items():
         frames = _frames(job, seeds, name, "outcomes")
         evaluations.append(Evaluation(name, read_problems(problems), frames, baselines, options))
-        rows = measures.summarise(_frames(job, seeds, name, "measures"), first_arm)
+        rows = measures.summarise(_frames(job, seeds, name, "measures"), yardstick)
         measured += [{"eval": name} | row for row in rows]
 
     costs = {name: _cost(each, spent) for name, each in seeds.items()}
-    comparisons = [row for evaluation in evaluations for row in evaluation.comparisons()]
+    comparisons = [row for evaluation in evaluations for row in evaluation.comparisons(wanted.control)]
     arms = {name: each for name, each in seeds.items() if each[0]["folder"] in runs}
+    arms_runs = {name: [runs[seed["folder"]] for seed in each] for name, each in arms.items()}
+    parents = {name: each[0]["parent"] for name, each in seeds.items()}
+    seen = [row for name, each in arms_runs.items() for row in symptoms.in_training(name, each)]
+    seen += [row for evaluation in evaluations for row in symptoms.on_a_set(evaluation, parents)]
     sweep = [row for evaluation in evaluations for row in evaluation.sweep()]
     endpoints = job.options.get("endpoints", {})
     results = [row | {"cost": costs[row["model"]]} for each in evaluations for row in each.results()]
@@ -51,6 +56,8 @@ def report(job: Job) -> None:
             "samples": options.samples if options.temperature[0] else 1,
             "results": results,
             "comparisons": comparisons,
+            "control": wanted.control,
+            "symptoms": seen,
             "measures": measured,
             "sweep": [row | {"generated": _spent(row, seeds[row["model"]], spent)} for row in sweep],
             "endpoints": endpoints,
@@ -62,13 +69,11 @@ def report(job: Job) -> None:
                 if each[0]["folder"] in job.options["selected"]
             },
             "merges": {name: _merge(name, merge, comparisons) for name, merge in job.options["merges"].items()},
-            "counters": {
-                name: training.counters([runs[seed["folder"]] for seed in each]) for name, each in arms.items()
-            },
+            "counters": {name: training.counters(each) for name, each in arms_runs.items()},
         }
     )
     curves = training.curves(
-        [(name, seed["seed"], runs[seed["folder"]]) for name, each in arms.items() for seed in each]
+        [(name, seed["seed"], runs[seed["folder"]]) for name, each in arms.items() for seed in each], wanted.curves
     )
 
     write_json(job.out, summary)

@@ -1,0 +1,114 @@
+"""Signs that training has stalled or done harm."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from math import ceil, comb
+from statistics import mean
+from typing import Any
+
+import numpy as np
+
+from rlvrlab.evaluation import outcomes
+from rlvrlab.evaluation.statistics import LEVEL, compare, holm
+from rlvrlab.evaluation.summary import Evaluation
+from rlvrlab.evaluation.training import Run
+
+Row = dict[str, Any]
+Counts = dict[str, tuple[int, int]]  # right and scorable responses, by problem
+
+MOST = 0.5
+COLLAPSED = 1 / 3  # of the entropy that training began with
+FEWEST_STEPS = 8  # with fewer, entropy differs more by which problems were drawn than by training
+MASTERED, LOST_BELOW = 0.75, 0.5
+LOST_SHARE = 0.05  # of the mastered problems, beyond what sampling noise loses
+
+
+def in_training(arm: str, runs: Sequence[Run]) -> Iterator[Row]:
+    """From the last quarter of the steps, as means over seeds."""
+    histories = [[step for step in run["history"] if step["step"]] for run in runs]
+    if not all(histories) or not all(run["ledger"].get("policy/generated") for run in runs):
+        return  # stored responses neither tie nor explore
+    tied, unsolved = (_mean_of(histories, name, -1 / 4) for name in ("tied_share", "unsolved_share"))
+    if tied is not None and tied > MOST:
+        kind = "tied" if unsolved is None else "unsolved" if unsolved > tied / 2 else "solved"
+        wrong = "" if unsolved is None else f", {unsolved:.0%} all wrong"
+        yield _row(kind, arm, f"{tied:.0%} tie{wrong}")
+    early, late = _mean_of(histories, "entropy", 1 / 8), _mean_of(histories, "entropy", -1 / 4)
+    if min(map(len, histories)) >= FEWEST_STEPS and early and late is not None and late < COLLAPSED * early:
+        yield _row("entropy", arm, f"from {early:.2f} to {late:.2f}")
+
+
+def on_a_set(evaluation: Evaluation, parents: Mapping[str, str | None]) -> Iterator[Row]:
+    """Each model beside the untrained one, and beside its parent. Each symptom is one family of tests."""
+    if not evaluation.judged:
+        return
+    counts = {model: list(map(outcomes.solved_counts, evaluation.headline(model))) for model in evaluation.frames}
+    pairs = [
+        (model, earlier)
+        for model in counts
+        for earlier in dict.fromkeys((evaluation.baselines[model], parents.get(model)))
+        if earlier in counts and earlier is not None
+    ]
+    for kind, test in (("pass_at_k", _pass_at_k_falls), ("forgetting", _problems_are_lost)):
+        found = [test(counts[model], counts[earlier]) for model, earlier in pairs]
+        for (model, earlier), (_, evidence), p in zip(pairs, found, holm([p for p, _ in found]), strict=True):
+            if evidence and p < 1 - LEVEL:
+                yield _row(kind, model, f"beside {earlier} on {evaluation.name}, {evidence}")
+
+
+def _row(kind: str, model: str, evidence: str) -> Row:
+    return {"symptom": kind, "model": model, "evidence": evidence}
+
+
+def _mean_of(histories: list[list[Row]], metric: str, share: float) -> float | None:
+    """Over that share of each run's steps: its first, or if negative its last."""
+    windows = (steps[:: 1 if share > 0 else -1][: ceil(abs(share) * len(steps))] for steps in histories)
+    by_seed = [mean(values) for steps in windows if (values := [step[metric] for step in steps if metric in step])]
+    return mean(by_seed) if by_seed else None
+
+
+def _pass_at_k_falls(after: list[Counts], before: list[Counts]) -> tuple[float, str]:
+    """The p-value and, if it fell, by how much, at the highest k."""
+    ids = set.intersection(*(set(counts) for counts in (*after, *before)))
+    fewest = {id: min(counts[id][1] for counts in (*after, *before)) for id in sorted(ids)}
+    # A few unscorable responses should neither lower k for all, nor leave few problems.
+    k = int(np.median(list(fewest.values()))) if fewest else 0
+    if k < 2:
+        return 1.0, ""
+    now, then = (
+        [[outcomes.pass_at(k, *counts[id]) for id, total in fewest.items() if total >= k] for counts in seeds]
+        for seeds in (after, before)
+    )
+    found = compare(now, then)
+    return found.p, f"pass@{k} goes from {np.mean(then):.2f} to {np.mean(now):.2f}" if found.diff < 0 else ""
+
+
+def _problems_are_lost(after: list[Counts], before: list[Counts]) -> tuple[float, str]:
+    """Sampling noise alone makes some problems look mastered and then lost, so the count is tested against that."""
+    by_seed = [_lost(now, before[seed % len(before)]) for seed, now in enumerate(after)]
+    mastered, lost, by_chance, p = np.mean(by_seed, axis=0)
+    evidence = f"{lost:.0f} of {mastered:.0f} mastered problems, where sampling noise would lose {by_chance:.0f}"
+    # Seeds may share the earlier samples. Twice the mean of p-values is a p-value however they depend.
+    return min(1.0, p * min(len(by_seed), 2)), evidence if lost - by_chance > LOST_SHARE * mastered else ""
+
+
+def _lost(after: Counts, before: Counts) -> tuple[int, int, float, float]:
+    """Problems mastered, lost, and lost by chance, and the chance of so many if no problem's success rate changed."""
+    ids = [id for id in before if id in after]
+    mastered = sum(before[id][0] >= MASTERED * before[id][1] for id in ids)
+    lost = sum(_is_lost(*before[id], *after[id]) for id in ids)
+    chances = [chance for id in ids if (chance := _chance_of_looking_lost(*before[id], *after[id]))]
+    by_count: np.ndarray = np.ones(1)
+    for chance in chances:
+        by_count = np.convolve(by_count, [1 - chance, chance])
+    return mastered, lost, sum(chances), float(by_count[lost:].sum())
+
+
+def _is_lost(right_before: int, before: int, right_after: int, after: int) -> bool:
+    return right_before >= MASTERED * before and right_after < LOST_BELOW * after
+
+
+def _chance_of_looking_lost(right_before: int, before: int, right_after: int, after: int) -> float:
+    """With one success rate, the right responses are as likely to fall among any of the samples."""
+    right = right_before + right_after
+    splits = [first for first in range(min(right, before) + 1) if _is_lost(first, before, right - first, after)]
+    return sum(comb(before, first) * comb(after, right - first) for first in splits) / comb(before + after, right)
