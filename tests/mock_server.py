@@ -1,4 +1,4 @@
-"""A chat-completions server on loopback whose every answer a test decides."""
+"""A chat-completions and embeddings server on loopback whose every answer a test decides."""
 
 import json
 from contextlib import contextmanager, suppress
@@ -15,6 +15,12 @@ def completion(content="2", finish="stop", tokens=3, **message):
     return {"choices": [{"message": message, "finish_reason": finish}], "usage": usage}
 
 
+def embeddings(vectors, tokens=5):
+    """Last first, as only `index` gives the order."""
+    rows = [{"index": index, "embedding": list(vector)} for index, vector in enumerate(vectors)]
+    return {"data": rows[::-1], "usage": {"prompt_tokens": tokens}}
+
+
 def failure(status, message="no", **headers):
     return status, {"error": {"message": message}}, headers
 
@@ -24,6 +30,7 @@ class Handler(BaseHTTPRequestHandler):
         server, body = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         with server.lock:
             server.bodies.append(body)
+            server.paths.add(self.path)
             server.headers.append({name.lower(): value for name, value in self.headers.items()})
             server.busy += 1
             server.most_at_once = max(server.most_at_once, server.busy)
@@ -52,6 +59,7 @@ class Server(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.lock, self.bodies, self.headers, self.busy, self.most_at_once = Lock(), [], [], 0, 0
+        self.paths = set()
         self.answer = lambda body: completion(f"seed {body.get('seed')}")
 
     def play(self, *answers):

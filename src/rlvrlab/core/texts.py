@@ -20,6 +20,9 @@ class NoModels:
     def __getitem__(self, role: str) -> NoReturn:
         raise UserError(f"this reward calls the {role}, and no model is loaded here. Use a reward that needs none.")
 
+    def embed(self, texts: Sequence[str]) -> NoReturn:
+        self.__getitem__("embedder")
+
 
 def grade_texts(reward: Reward, cases: Sequence[tuple[Problem, str]]) -> list[Grade]:
     """Failures come back as grades, however many there are."""

@@ -1,14 +1,17 @@
 """Models by role, wherever they run."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from rlvrlab.core.errors import UserError
 from rlvrlab.core.options import Prompting, Runtime
 from rlvrlab.core.service import Ledger
 from rlvrlab.engines.chat import Chat
 from rlvrlab.engines.chat_model import ChatModel
+from rlvrlab.engines.embedding.embedder import Embedder, declared
 from rlvrlab.engines.source import resolve
 
 
@@ -21,6 +24,7 @@ class Roles:
         self.ledger = Ledger()
         self.models: dict[str, ChatModel] = {}
         self.endpoints: Mapping[str, Any] = {}  # roles that a server plays: no engine opens them
+        self.embedder: Embedder | None = None
 
     def __getitem__(self, role: str) -> ChatModel:
         if role in self.endpoints:
@@ -35,6 +39,9 @@ class Roles:
                     model.stop_ids |= self["policy"].stop_ids
             self.models[role] = model
         return self.models[role]
+
+    def embed(self, texts: Sequence[str]) -> np.ndarray:
+        return declared(self.embedder).embed(texts, self.ledger)
 
     def open(self, role: str) -> ChatModel:
         raise NotImplementedError

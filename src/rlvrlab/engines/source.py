@@ -40,7 +40,7 @@ class Location:
 
         for name in ("config.json", ADAPTER_CONFIG):  # no network for what is already here
             cached = try_to_load_from_cache(self.name, name, revision=self.revision)
-            if isinstance(cached, str) and _has_weights(Path(cached).parent):
+            if isinstance(cached, str) and _is_whole(Path(cached).parent):
                 return Path(cached).parent
         return _download(self.name, self.revision)
 
@@ -130,19 +130,31 @@ def small_files(name: str) -> Path:
 
 def _download(repository: str, revision: str | None) -> Path:
     folder = _snapshot(repository, revision, [*SMALL_FILES, "model*.safetensors", ADAPTER_WEIGHTS])
+    if modules := _module_folders(folder):
+        _snapshot(repository, folder.name, [f"{module}/*" for module in modules], ignored="*.onnx")
     return folder if _has_weights(folder) else _snapshot(repository, revision, ["pytorch_model*.bin"])
 
 
-def _snapshot(repository: str, revision: str | None, patterns: list[str]) -> Path:
+def _snapshot(repository: str, revision: str | None, patterns: list[str], ignored: str = "*/*") -> Path:
     from huggingface_hub import snapshot_download
 
     try:
-        return Path(snapshot_download(repository, revision=revision, allow_patterns=patterns, ignore_patterns="*/*"))
+        return Path(snapshot_download(repository, revision=revision, allow_patterns=patterns, ignore_patterns=ignored))
     except Exception as error:
         raise UserError(
             f"model {repository} is not a folder here, and the hub did not serve it ({first_line(error)}). "
             "Check the name and the network; a gated model needs HF_TOKEN."
         ) from error
+
+
+def _module_folders(folder: Path) -> list[str]:
+    """Where a sentence-transformers model keeps its pooling and projections. Normalising has no files."""
+    modules = json.loads(file.read_text()) if (file := folder / "modules.json").exists() else []
+    return [module["path"] for module in modules if module["path"] and not module["type"].endswith("Normalize")]
+
+
+def _is_whole(folder: Path) -> bool:
+    return _has_weights(folder) and all((folder / module).exists() for module in _module_folders(folder))
 
 
 def _has_weights(folder: Path) -> bool:

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 
 from rlvrlab.core.errors import UserError, suggest
 from rlvrlab.core.parts import Part
+from rlvrlab.engines.embedding import DEFAULT_EMBEDDER, EMBEDDER, NGRAMS
 from rlvrlab.engines.endpoint.options import Endpoint
-from rlvrlab.pipeline.params import Arm
+from rlvrlab.pipeline.params import LAB, Arm
 from rlvrlab.pipeline.stage_set import slug
 
 if TYPE_CHECKING:
@@ -32,8 +33,9 @@ class RoleStages:
         """The inputs for each role that these parts call. A role's model may be another arm, or an endpoint."""
         inputs: dict[str, str] = {}
         parts, own = list(parts), [*self.params.endpoints, *self.graph.arms, *self.params.merges]
-        for role in sorted({role for part in parts for role in part.roles} & arm.roles.keys()):
-            name = arm.roles[role]
+        named = {EMBEDDER: DEFAULT_EMBEDDER} | arm.roles
+        for role in sorted({role for part in parts for role in part.roles} & named.keys()):
+            name = named[role]
             if name in self.params.endpoints:
                 if any(role in token_roles(part) for part in parts):
                     raise UserError(
@@ -41,6 +43,8 @@ class RoleStages:
                         "only whole replies. Name a local model with the policy's tokenizer."
                     )
                 inputs[f"role/{role}"] = self.endpoint(name)
+            elif role == EMBEDDER:
+                inputs[f"role/{role}"] = self._embedder(name)
             elif name in self.graph.arms or name in self.params.merges:
                 inputs |= self.graph.model(name, seed, f"roles.{role}").as_input(f"role/{role}")
             elif name == self.graph.top.model:
@@ -53,6 +57,16 @@ class RoleStages:
             else:
                 inputs[f"role/{role}"] = self.graph.pin(name, slug(name))
         return inputs
+
+    def _embedder(self, name: str) -> str:
+        if name == NGRAMS:
+            return self.graph.add("pin", f"base-{name}", f"models/base-{name}", {}, built_in=name)
+        if name in (LAB, *self.graph.arms, *self.params.merges) or not ("/" in name or Path(name).exists()):
+            raise UserError(
+                f"params.yaml: roles.{EMBEDDER}: '{name}' is no embedder. "
+                f"{suggest(name, [NGRAMS, *self.params.endpoints])} Or name a folder, or a hub model as org/model."
+            )
+        return self.graph.pin(name, slug(name))
 
 
 def token_roles(part: Part) -> frozenset[str]:

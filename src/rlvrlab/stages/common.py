@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from rlvrlab.core.errors import UserError
 from rlvrlab.core.files import read_json, write_json
@@ -19,6 +21,9 @@ from rlvrlab.core.seams import Grader, Reward
 from rlvrlab.core.service import Ledger, Model
 from rlvrlab.data.large_tables import LargeTable
 from rlvrlab.data.tables import read_table
+from rlvrlab.engines.embedding import BUILT_IN, EMBEDDER
+from rlvrlab.engines.embedding.embedder import Embedder, declared
+from rlvrlab.engines.embedding.encoders import LocalEncoder, Ngrams, ServedEncoder
 from rlvrlab.engines.endpoint.model import EndpointModel
 from rlvrlab.engines.endpoint.options import POINTER, Endpoint
 from rlvrlab.pipeline.job import COST, STATE, Job
@@ -27,6 +32,7 @@ if TYPE_CHECKING:
     from rlvrlab.engines.service import Service
 
 REPLIES = STATE / "replies"
+EMBEDDINGS = STATE / "embeddings"
 
 
 class JobModels:
@@ -37,13 +43,22 @@ class JobModels:
         self.ledger = Ledger()
         self.labels: set[str] = set()
         folders = ({"policy": job.input("model")} if "model" in job.inputs else {}) | job.inputs_under("role")
+        self.embedder = self._embedder(folders.pop(EMBEDDER)) if EMBEDDER in folders else None
         self.endpoints = {role: self._endpoint(role, at) for role, at in folders.items() if (at / POINTER).exists()}
         self._folders = {role: folder for role, folder in folders.items() if role not in self.endpoints}
 
     def _endpoint(self, role: str, folder: Path) -> EndpointModel:
-        """How to call it comes from the plan of `check`, whose output never changes, so that it reruns nothing."""
-        settings = Job.read("check").options["endpoints"][folder.name] | read_json(folder / POINTER)
-        return EndpointModel(role, folder.name, Endpoint.model_validate(settings), REPLIES, self.ledger)
+        return EndpointModel(role, folder.name, _endpoint_in(folder), REPLIES, self.ledger)
+
+    def _embedder(self, folder: Path) -> Embedder:
+        if (folder / BUILT_IN).exists():
+            return Embedder(Ngrams())
+        if (folder / POINTER).exists():
+            return Embedder(ServedEncoder(folder.name, _endpoint_in(folder)), EMBEDDINGS)
+        return Embedder(LocalEncoder(folder, Runtime.model_validate(self.job.options["runtime"])), EMBEDDINGS)
+
+    def embed(self, texts: Sequence[str]) -> np.ndarray:
+        return declared(self.embedder).embed(texts, self.ledger)
 
     @cached_property
     def service(self) -> Service:
@@ -57,7 +72,7 @@ class JobModels:
         service = serve(
             folders, Prompting.model_validate(options["prompt"]), Runtime.model_validate(options["runtime"])
         )
-        service.ledger = self.ledger
+        service.ledger, service.embedder = self.ledger, self.embedder
         service.endpoints = {role: model for role, model in self.endpoints.items() if role != "policy"}
         return service
 
@@ -91,6 +106,11 @@ class JobModels:
             for start in range(0, len(problems), size):
                 yield (piece := problems[start : start + size])
                 advance(len(piece), note)
+
+
+def _endpoint_in(folder: Path) -> Endpoint:
+    """How to call it comes from the plan of `check`, whose output never changes, so that it reruns nothing."""
+    return Endpoint.model_validate(Job.read("check").options["endpoints"][folder.name] | read_json(folder / POINTER))
 
 
 def check_keys(check: Job) -> None:

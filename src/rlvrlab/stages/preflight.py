@@ -15,6 +15,7 @@ from rlvrlab.core.records import Problem
 from rlvrlab.core.registry import build
 from rlvrlab.core.seams import StoredResponses
 from rlvrlab.data.image_store import ImageStore
+from rlvrlab.engines.embedding import EMBEDDER
 from rlvrlab.engines.endpoint.options import Endpoint
 from rlvrlab.engines.source import ADAPTER_CONFIG, Location, Source, base_of, small_files
 from rlvrlab.evaluation.options import EvaluateOptions
@@ -44,18 +45,23 @@ def preflight() -> None:
             for case in job.options["cases"] if job.kind == "check" else ():
                 if "problems" in case:  # the others are about weights
                     rehearsal.check(case)
-        _ask_endpoints(next(job for job in jobs if job.kind == "check"))
+        _ask_endpoints(jobs)
         _print_table([(job.name, cost) for job in jobs if (cost := sum(rehearsal.costs(job), Counter()))])
 
 
-def _ask_endpoints(check: Job) -> None:
+def _ask_endpoints(jobs: list[Job]) -> None:
     """An evaluated one is otherwise first called after training."""
+    check = next(job for job in jobs if job.kind == "check")
+    embedders = {folder.name for job in jobs if (folder := job.inputs_under("role").get(EMBEDDER))}
     for name, settings in check.options["endpoints"].items():
         from rlvrlab.engines.endpoint.client import Client
 
         endpoint = Endpoint.model_validate(settings | {"retries": min(settings["retries"], 1)})
         fields = {"messages": [{"role": "user", "content": "1+1="}], "max_tokens": TRIAL_TOKENS, **endpoint.body}
-        Client(name, endpoint).ask({key: value for key, value in fields.items() if value is not None}, "a trial")
+        if name in embedders:
+            Client(name, endpoint).embed(["1+1="], "a trial")
+        else:
+            Client(name, endpoint).ask({key: value for key, value in fields.items() if value is not None}, "a trial")
         print(f"endpoint {name}: {endpoint.model} answers.")
 
 

@@ -128,7 +128,7 @@ class Lineage(Tracker):
         receipt_path(job.name).unlink(missing_ok=True)
 
     def _record_model(self, job: Job) -> None:
-        if job.kind not in MODEL_STAGES or "endpoint" in job.options:  # which has no weights to point at
+        if job.kind not in MODEL_STAGES or job.options.keys() & {"endpoint", "built_in"}:  # no weights to point at
             return
         run, md5 = self.runs[job.name], self.lock[job.name]["outs"][0]["md5"]
         weights = digest(job.output, md5)

@@ -2,18 +2,22 @@
 
 import os
 import re
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
+import numpy as np
 import openai
 
 from rlvrlab.core.errors import UserError
 from rlvrlab.engines.endpoint.options import RESERVED, SHORTEST_SECRET, Endpoint
-from rlvrlab.engines.endpoint.replies import HIDDEN, Reply, Unusable
+from rlvrlab.engines.endpoint.replies import HIDDEN, Reply, Unusable, vectors_in
 
 LOOPBACK = "localhost", "127.0.0.1", "::1"
 CONNECT_SECONDS = 10
 REFUSED = 400, 422
+
+Answer = TypeVar("Answer")
 
 
 class Client:
@@ -33,11 +37,24 @@ class Client:
             http_client=openai.DefaultHttpxClient(follow_redirects=False, trust_env=not is_local),
         )
         self._create = api.chat.completions.with_raw_response.create
+        self._embed = api.embeddings.with_raw_response.create
         self._quirks: frozenset[str] = frozenset()  # what the server's refusals have taught
 
     def ask(self, fields: dict[str, Any], about: str) -> Reply:
+        secret = self._key if len(self._key) >= SHORTEST_SECRET else ""
+        return self._explained(lambda: Reply.of(self._post(fields, self._quirks), secret), fields, about)
+
+    def embed(self, texts: list[str], about: str) -> tuple[np.ndarray, int]:
+        """A vector for each text, and the tokens in all."""
+        body = {key: value for key, value in self.endpoint.body.items() if value is not None}
+        asked = {"model": self.endpoint.model, "input": texts, "encoding_format": "float", "extra_body": body}
+        return self._explained(
+            lambda: vectors_in(self._embed(**asked, extra_headers=self._headers).text, len(texts)), body, about
+        )
+
+    def _explained(self, call: Callable[[], Answer], fields: dict[str, Any], about: str) -> Answer:
         try:
-            return Reply.of(self._post(fields, self._quirks), self._key if len(self._key) >= SHORTEST_SECRET else "")
+            return call()
         except Unusable as error:
             failure = f"answered {about} with {self._without_key(str(error))}"
         except openai.APIStatusError as error:

@@ -14,7 +14,7 @@ from rlvrlab.core.options import Options
 
 POINTER = "endpoint.json"  # in the folder that stands for an endpoint in the graph
 IDENTITY = {"url", "model", "body"}  # all that can change a reply
-RESERVED = {"model", "messages", "tools", "n", "stream", "max_tokens", "max_completion_tokens"}
+RESERVED = {"model", "messages", "input", "tools", "n", "stream", "max_tokens", "max_completion_tokens"}
 SECRET = re.compile(r"(^|(api|access|auth)[_-]?)(key|token)$|secret|password|authorization|headers", re.IGNORECASE)
 SHORTEST_SECRET = 8  # a placeholder such as EMPTY is no secret, and could be any text's word
 USE_THE_ENVIRONMENT = "Put the key in an environment variable, and give that variable's name as key_env."
@@ -64,7 +64,7 @@ class Endpoint(Options):
             is_valid = False
         if not is_valid or re.search(r"[^!-~]", url):
             raise ValueError("expected an address such as http://127.0.0.1:8000/v1.")
-        return url.rstrip("/").removesuffix("/chat/completions")
+        return url.rstrip("/").removesuffix("/chat/completions").removesuffix("/embeddings")
 
     @field_validator("key_env")
     @classmethod

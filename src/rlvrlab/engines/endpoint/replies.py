@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 from pydantic import BaseModel, NonNegativeInt
 
 from rlvrlab.core.errors import UserError, first_line
@@ -72,6 +73,19 @@ def _call(call: dict[str, Any]) -> RawCall:
     arguments = call["function"].get("arguments") or "{}"
     written = arguments if isinstance(arguments, str) else json.dumps(arguments)
     return RawCall(id=call.get("id") or "", name=call["function"]["name"], arguments=written)
+
+
+def vectors_in(body: str, count: int) -> tuple[np.ndarray, int]:
+    """The vectors of an embeddings reply, in the order of the texts, and its tokens if it counts them."""
+    try:
+        reply = json.loads(body)
+        by_index = {row["index"]: row["embedding"] for row in reply["data"]}
+        vectors = np.array([by_index[index] for index in range(count)], np.float64)
+        if vectors.ndim == 2 and np.isfinite(vectors).all():
+            return vectors, int((reply.get("usage") or {}).get("prompt_tokens") or 0)
+    except (ValueError, LookupError, TypeError, AttributeError):
+        pass
+    raise Unusable("something that is not a vector for each text. Check that model is an embedding model")
 
 
 def well_formed(text: str) -> str:
