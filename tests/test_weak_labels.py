@@ -120,6 +120,8 @@ def test_uniform_predictions_give_intuitor_zero(tiny):
 class Scripted:
     """Stands in for a model where a test needs chosen answers or states."""
 
+    context_length = None
+
     def __init__(self, texts=(), states=None):
         self.texts, self.states, self.asked = texts, states, []
 

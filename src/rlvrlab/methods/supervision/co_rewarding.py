@@ -5,14 +5,11 @@ from pydantic import PositiveInt
 
 from rlvrlab.core.episodes import sample_groups
 from rlvrlab.core.errors import UserError
-from rlvrlab.core.hashing import seed_of
 from rlvrlab.core.images import IMAGE
-from rlvrlab.core.options import Sampling
 from rlvrlab.core.parts import Context, Method, Part, Step, Table
-from rlvrlab.core.progress import progress
 from rlvrlab.core.records import Batch, Problem
 from rlvrlab.core.seams import Grader, Precompute, Supervisor
-from rlvrlab.core.service import Request
+from rlvrlab.methods.asking import written
 from rlvrlab.methods.supervision.budget import OwnLabels, Weak
 from rlvrlab.methods.supervision.majority import give_label, unlabelled
 
@@ -21,7 +18,6 @@ INSTRUCTION = (
     "Rewrite the problem below in other words. Keep every number, condition and instruction, so that its answer "
     "stays the same. Do not solve it. Reply with the rewritten problem alone.\n\n"
 )
-AT_ONCE = 128
 
 
 class Paraphrases(Precompute):
@@ -34,21 +30,10 @@ class Paraphrases(Precompute):
 
     def compute(self, problems: list[Problem], grade: Grader, context: Context) -> Table:
         texts = {p.id: _given(p) for p in problems if p.is_unlabelled}
-        lacking = [problem for problem in problems if texts.get(problem.id) == ""]
-        with progress("paraphrases", len(lacking)) as advance:
-            for start in range(0, len(lacking), AT_ONCE):
-                texts |= self._written(piece := lacking[start : start + AT_ONCE], context)
-                advance(len(piece), "")
-        return {p.id: {"text": texts.get(p.id, ""), "given": bool(p.extra.get(COLUMN))} for p in problems}
-
-    def _written(self, problems: list[Problem], context: Context) -> dict[str, str]:
         (role,) = self.roles
-        writer = context.models[role]
-        questions = (_question(p).replace(IMAGE, "") if p.images else _question(p) for p in problems)
-        asked = (writer.encode([{"role": "user", "content": INSTRUCTION + question}]) for question in questions)
-        requests = [Request(p, tokens, seed_of("paraphrase", p.id)) for p, tokens in zip(problems, asked, strict=True)]
-        written = writer.generate(requests, Sampling(max_new_tokens=self.max_new_tokens, temperature=0))
-        return {rollout.problem.id: rollout.reply for rollout in written}
+        asked = [_request(problem) for problem in problems if texts.get(problem.id) == ""]
+        texts |= written(role, asked, self.max_new_tokens, context, "paraphrase")
+        return {p.id: {"text": texts.get(p.id, ""), "given": bool(p.extra.get(COLUMN))} for p in problems}
 
 
 class WritersParaphrases(Paraphrases):
@@ -68,6 +53,11 @@ def _last_user_turn(problem: Problem) -> int:
 
 def _question(problem: Problem) -> str:
     return problem.prompt if isinstance(problem.prompt, str) else problem.prompt[_last_user_turn(problem)]["content"]
+
+
+def _request(problem: Problem) -> Problem:
+    question = _question(problem)
+    return Problem(problem.id, INSTRUCTION + (question.replace(IMAGE, "") if problem.images else question))
 
 
 def _given(problem: Problem) -> str:

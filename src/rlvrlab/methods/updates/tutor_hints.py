@@ -2,20 +2,15 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 
 from pydantic import PositiveInt
 
-from rlvrlab.core.environment import Environment
 from rlvrlab.core.episodes import sample_groups
 from rlvrlab.core.grading import grade
-from rlvrlab.core.hashing import seed_of
-from rlvrlab.core.options import Sampling
 from rlvrlab.core.parts import Context, Table
-from rlvrlab.core.progress import progress
 from rlvrlab.core.records import Batch, Problem, accuracy
 from rlvrlab.core.seams import Grader, Measure, Precompute
-from rlvrlab.core.service import Request
+from rlvrlab.methods.asking import written
 from rlvrlab.methods.hints import HintTemplate, with_hint
 
 TEMPLATE = "\n\nHint: {hint}"
@@ -26,7 +21,6 @@ INSTRUCTION = (
 NUMBER = r"-?\\[dt]?frac\{[^{}]*\}\{[^{}]*\}|(?<![\w.])-?\d[\d,]*(?:[./]\d+)?%?"
 WORDS = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen"
 NUMBER_WORDS = dict(enumerate(f"{WORDS} seventeen eighteen nineteen twenty".split()))
-AT_ONCE = 128
 
 
 def states_answer(hint: str, answer: str, context: Context) -> bool:
@@ -84,19 +78,13 @@ class WrittenHints(Hints):
         return None
 
     def proposed(self, problems: list[Problem], context: Context) -> dict[str, object]:
-        hints, plain = super().proposed(problems, context), replace(context, environment=Environment())
-        lacking = [problem for problem in problems if problem.answer and not hints[problem.id]]
-        with progress("hints", len(lacking)) as advance:
-            for start in range(0, len(lacking), AT_ONCE):
-                asked = [
-                    p.followed_by(INSTRUCTION.replace("{answer}", p.answer or ""))
-                    for p in lacking[start : start + AT_ONCE]
-                ]
-                requests = [Request(p, plain.prompt(p, self.writer), seed_of("hint", p.id)) for p in asked]
-                sampling = Sampling(max_new_tokens=self.max_new_tokens, temperature=0)
-                hints |= {r.problem.id: r.reply for r in context.models[self.writer].generate(requests, sampling)}
-                advance(len(asked), "")
-        return hints
+        hints = super().proposed(problems, context)
+        asked = [
+            problem.followed_by(INSTRUCTION.replace("{answer}", problem.answer))
+            for problem in problems
+            if problem.answer and not hints[problem.id]
+        ]
+        return hints | written(self.writer, asked, self.max_new_tokens, context, "hint")
 
 
 class HintGain(Measure):
