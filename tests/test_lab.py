@@ -1,6 +1,7 @@
 """The generated tasks."""
 
 from collections import Counter
+from hashlib import sha256
 from itertools import islice
 
 import pytest
@@ -52,3 +53,35 @@ def test_a_small_tier_runs_out_instead_of_repeating():
 def test_an_unknown_family_is_refused():
     with pytest.raises(UserError, match="Did you mean 'sort'"):
         next(lab.problems("train", ["srot"]))
+
+
+def test_the_default_warm_up_and_problems_never_change():
+    """Stored results rest on them."""
+    rows = [{k: v for k, v in row.items() if k != "subquestions"} for row in islice(lab.problems("train"), 500)]
+    hashes = [sha256(repr(made).encode()).hexdigest()[:16] for made in (list(islice(lab.demonstrations(), 3000)), rows)]
+    assert hashes == ["0f58d632cdccb12e", "537d2758940b1214"]
+
+
+def test_sub_answers_are_running_totals_or_pieces_of_the_sorted_digits():
+    for row in islice(lab.problems("train"), 200):
+        digits, answers = row["question"].split()[1], [each["answer"] for each in row["subquestions"]]
+        if row["family"] == "sum":
+            assert answers == [truth(f"sum {digits[:end]}") for end in range(2, len(digits) + 1)]
+        else:
+            assert "".join(answers) == truth(row["question"]) and max(map(len, answers)) == 3
+
+
+def test_scaffolds_and_detours_change_only_how_a_demonstration_is_shown():
+    plain, scaffolded, winding = (
+        list(islice(lab.demonstrations(scratchpad=1, **options), 1000))
+        for options in ({}, {"scaffolded": 0.3}, {"detours": 0.2})
+    )
+    for styled in (scaffolded, winding):
+        for (prompt, response), (shown, its) in zip(plain, styled, strict=True):
+            assert shown.split("\n")[0] == prompt and its.split("</think>")[1] == response.split("</think>")[1]
+    listed = [(prompt, response) for prompt, response in scaffolded if "\n" in prompt]
+    assert len(listed) / 1000 == pytest.approx(0.3 * 0.85, abs=0.04)
+    assert all(prompt.count("\n") == len(response.split("</think>")[0].split()) for prompt, response in listed)
+    steps, more = (sum(len(r.split()) - 1 for p, r in pairs if lab.HINT not in p) for pairs in (plain, winding))
+    corrections = sum(response.count(lab.CORRECTION) for _, response in winding)
+    assert [(more - steps) / steps, corrections / steps] == pytest.approx([0.2, 0.1], abs=0.03)

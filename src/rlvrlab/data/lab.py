@@ -16,6 +16,8 @@ WORDS = (THINK, END_THINK, ANSWER, HINT, *(f"{family} " for family in DIGITS))  
 # What the warm-up shows. The top tier is never shown.
 SHOWN_TIERS = {1: 6, 2: 5, 3: 4, 4: 2}  # weights
 HINTED_SHARE = 0.15
+CORRECTION = "!"  # begins a step that takes the last one back
+SORTED_AT_ONCE = 3  # digits in a sub-answer
 
 
 def problems(
@@ -35,15 +37,21 @@ def problems(
             steps = _steps(family, digits)
             row = {"question": question, "answer": _answer(family, steps), "family": family, "tier": tier}
             row["paraphrase"] = _question(family, _reordered(family, digits))
-            yield row | {"steps": steps, "demonstration": _response(family, steps, scratchpad=True)}
+            row["subquestions"] = _subquestions(family, digits, steps)
+            yield row | {"steps": steps, "demonstration": _response(_working(family, steps), _answer(family, steps))}
 
 
 def demonstrations(
-    families: Sequence[str] = tuple(DIGITS), scratchpad: float = 0.5, slip: float = 0.06
+    families: Sequence[str] = tuple(DIGITS),
+    scratchpad: float = 0.5,
+    slip: float = 0.06,
+    scaffolded: float = 0.0,
+    detours: float = 0.0,
 ) -> Iterator[tuple[str, str]]:
     """Endless (prompt, response) pairs from the training split: some hinted, and a share with a scratchpad."""
     _check(families, TIERS)
     rng = random.Random(seed_of("lab demonstrations"))
+    styles = random.Random(seed_of("lab styles"))  # apart, so that the last two options change no problem or slip
     while True:
         family, (tier,) = rng.choice(families), rng.choices(list(SHOWN_TIERS), list(SHOWN_TIERS.values()))
         lengths = DIGITS[family]
@@ -55,7 +63,14 @@ def demonstrations(
         for place in range(hinted, len(steps) if tier > 1 else 0):
             if rng.random() < slip:
                 _slip(rng, family, steps, place)
-        yield prompt, _response(family, steps, scratchpad=bool(hinted) or rng.random() < scratchpad)
+        working = _working(family, steps) if hinted or rng.random() < scratchpad else []
+        if not hinted and styles.random() < scaffolded:
+            asked = _subquestions(family, digits, steps)
+            prompt += "".join(f"\n{number}. {each['question']}" for number, each in enumerate(asked, 1))
+            working = [each["answer"] for each in asked]
+        elif not hinted:
+            working = [shown for step in working for shown in _detour(styles, step, detours)]
+        yield prompt, _response(working, _answer(family, steps))
 
 
 def _check(families: Sequence[str], tiers: Sequence[int]) -> None:
@@ -91,6 +106,21 @@ def _steps(family: str, digits: list[int]) -> list[int]:
     return list(accumulate(digits))[1:] if family == "sum" else sorted(digits)
 
 
+def _subquestions(family: str, digits: list[int], steps: list[int]) -> list[dict[str, str]]:
+    """The total once each further digit is added, or the next few digits in order."""
+    if family == "sum":
+        return [{"question": f"+{digit}", "answer": str(total)} for digit, total in zip(digits[1:], steps, strict=True)]
+    pieces = (steps[start : start + SORTED_AT_ONCE] for start in range(0, len(steps), SORTED_AT_ONCE))
+    return [{"question": f"next {len(piece)}", "answer": _answer(family, piece)} for piece in pieces]
+
+
+def _detour(rng: random.Random, step: str, chance: float) -> list[str]:
+    """The step alone or, by that chance, said twice or said wrongly first."""
+    if rng.random() >= chance:
+        return [step]
+    return rng.choice(([step, step], [str(int(step) + 1), CORRECTION + step]))
+
+
 def _slip(rng: random.Random, family: str, steps: list[int], place: int) -> None:
     """A wrong total is carried on, as it would be by hand."""
     error = rng.choice((-1, 1)) if steps[place] > 1 else 1
@@ -102,6 +132,9 @@ def _answer(family: str, steps: list[int]) -> str:
     return str(steps[-1]) if family == "sum" else "".join(map(str, steps))
 
 
-def _response(family: str, steps: list[int], scratchpad: bool) -> str:
-    working = (" " if family == "sum" else "").join(map(str, steps)) if scratchpad else ""
-    return f"{THINK}{working}{END_THINK}{ANSWER}{_answer(family, steps)}"
+def _working(family: str, steps: list[int]) -> list[str]:
+    return list(map(str, steps)) if family == "sum" else [_answer(family, steps)]
+
+
+def _response(working: list[str], answer: str) -> str:
+    return f"{THINK}{' '.join(working)}{END_THINK}{ANSWER}{answer}"

@@ -110,6 +110,8 @@ class LabTasks(Options):
     families: list[str] = ["sum", "sort"]
     scratchpad: float = Field(0.5, ge=0, le=1)  # the share of demonstrations that have one
     slip: float = Field(0.06, ge=0, le=1)  # the chance of a wrong step, above the first tier and past any hint
+    scaffolded: float = Field(0.0, ge=0, le=1)  # the share of unhinted prompts that list their sub-questions
+    detours: float = Field(0.0, ge=0, le=1)  # the chance that a plain scratchpad repeats a step, or corrects it
 
 
 class Warmup(Options):
