@@ -1,3 +1,4 @@
 """Sub-questions before a problem is solved, and judged steps after."""
 
-METHODS: dict[str, str] = {}
+METHODS = {"scope_rl": "scope_rl:ScopeRl"}
+MEASURES = {"step_quality": "step_quality:StepQuality"}
