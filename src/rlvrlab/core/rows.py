@@ -69,6 +69,19 @@ class Rows:
         counts_R = zeros_R.index_add(0, self.row_T, self.mask_T.to(values_T.dtype))
         return zeros_R.index_add(0, self.row_T, values_T.where(self.mask_T, 0)) / counts_R.clamp(min=1)
 
+    def padded(self, values_T: Tensor) -> Tensor:
+        """(R, L): each rollout's values at the tokens that can carry loss, closed up, and then NaN."""
+        return values_T.new_full(self._filled_RL.shape, np.nan).masked_scatter(self._filled_RL, values_T[self.mask_T])
+
+    def unpadded(self, values_RL: Tensor) -> Tensor:
+        """Undoes `padded`, with zeros for the other tokens."""
+        return values_RL.new_zeros(len(self.mask_T)).masked_scatter(self.mask_T, values_RL[self._filled_RL])
+
+    @cached_property
+    def _filled_RL(self) -> Tensor:
+        counts_R = np.array([rollout.trainable.sum() for rollout in self.rollouts])
+        return self.mask_T.new_tensor(np.arange(counts_R.max()) < counts_R[:, None])
+
     def log(self, name: str, values_T: Tensor, where_T: Tensor | None = None) -> None:
         """The mean over the policy's tokens. Rollouts from earlier steps are logged apart, under reused/."""
         is_old_T = self.mask_T.new_tensor([rollout.age > 0 for rollout in self.rollouts])[self.row_T]

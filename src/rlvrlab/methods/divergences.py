@@ -22,6 +22,10 @@ def kl(first_TK: Tensor, second_TK: Tensor) -> Tensor:
     return (first_TK * (first_TK.log() - second_TK.log())).sum(-1)
 
 
+def total_variation(first_TK: Tensor, second_TK: Tensor) -> Tensor:
+    return (first_TK - second_TK).abs().sum(-1) / 2
+
+
 def jensen_shannon(first_TK: Tensor, second_TK: Tensor) -> Tensor:
     middle_TK = (first_TK + second_TK) / 2
     return (kl(first_TK, middle_TK) + kl(second_TK, middle_TK)) / 2

@@ -6,7 +6,7 @@ from pydantic import NonNegativeFloat
 
 from rlvrlab.core.records import ADVANTAGE
 from rlvrlab.core.rows import Rows
-from rlvrlab.methods.baselines.losses import ClipLow, PolicyLoss
+from rlvrlab.methods.baselines.losses import ClipLow, PolicyLoss, log_clipped
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -22,5 +22,5 @@ class Cispo(PolicyLoss):
     def token_values(self, rows: Rows) -> Tensor:
         ratio_T = rows.log_ratio_T.detach().exp()
         weight_T = ratio_T.clamp(1 - self.clip_low, 1 + self.clip_high)
-        rows.log("clip_share", weight_T != ratio_T)
+        log_clipped(rows, weight_T != ratio_T)
         return -weight_T * rows.channel(ADVANTAGE) * rows.logprobs_T

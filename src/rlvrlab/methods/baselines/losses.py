@@ -20,6 +20,25 @@ Average = Literal["token", "sequence", "sum", "constant"]
 ClipLow = Annotated[float, Field(ge=0, le=1)]
 
 MAX_LOG_RATIO = 20.0  # keeps exp finite, so that a masked or clipped token cannot make a NaN
+BINS = 5
+BIN = "bin"  # a channel: where a part has sorted tokens by their probability, each one's bin, from 1 to BINS
+
+
+def has_advantage(rollout: Rollout) -> bool:
+    return ADVANTAGE in rollout.channels and bool(rollout.channels[ADVANTAGE][rollout.trainable].any())
+
+
+def ratio(log_ratio_T: Tensor) -> Tensor:
+    return log_ratio_T.clamp(max=MAX_LOG_RATIO).exp()
+
+
+def log_clipped(rows: Rows, is_clipped_T: Tensor) -> None:
+    """Every ratio loss reports through this the tokens that its trust region acted on."""
+    rows.log("clip_share", is_clipped_T)
+    if any(BIN in rollout.channels for rollout in rows.rollouts):
+        bin_T = rows.channel(BIN).where(rows.channel(ADVANTAGE) != 0, 0)
+        for number in range(1, BINS + 1):
+            rows.log(f"ratio_bins/clip_share_{number}", is_clipped_T, bin_T == number)
 
 
 class TokenLoss(LossTerm):
@@ -61,7 +80,7 @@ class PolicyLoss(TokenLoss):
     uses_ratio: ClassVar[bool] = False  # to the policy that sampled, so it can train on old rollouts
 
     def needs(self, rollout: Rollout) -> bool:
-        return super().needs(rollout) and bool(rollout.channels[ADVANTAGE][rollout.trainable].any())
+        return super().needs(rollout) and has_advantage(rollout)
 
     def _weighed(self, rows: Rows) -> Tensor:
         return self.token_values(rows) * rows.correction_T
@@ -78,9 +97,9 @@ class Clipped(PolicyLoss):
         return rows.log_ratio_T
 
     def token_values(self, rows: Rows) -> Tensor:
-        ratio_T = self.log_ratio(rows).clamp(max=MAX_LOG_RATIO).exp()
+        ratio_T = ratio(self.log_ratio(rows))
         advantage_T = rows.channel(ADVANTAGE)
         free_T = -ratio_T * advantage_T
         clipped_T = -ratio_T.clamp(1 - self.clip_low, 1 + self.clip_high) * advantage_T
-        rows.log("clip_share", clipped_T > free_T)
+        log_clipped(rows, clipped_T > free_T)
         return clipped_T.where(clipped_T > free_T, free_T)
