@@ -189,6 +189,20 @@ def test_methods_with_their_own_optimiser_or_pauses(tiny, tmp_path, method):
     assert_alike(two, one, tmp_path / "2", tmp_path / "1")
 
 
+@pytest.mark.parametrize(
+    "method, acted",
+    [("acpo", "acpo/spared_share"), ({"cppo": {"top_k": 3, "delta": 0.05}}, "cppo/masked_share")],
+    ids=["acpo", "cppo"],
+)
+def test_trust_regions_see_the_whole_update(tiny, tmp_path, method, acted):
+    train = {"steps": 2, "prompts_per_step": 6, "minibatches": 2, "epochs": 2}
+    one, two = (make_run(tiny(), [method], runtime={"workers": count}, **train) for count in (1, 2))
+    one.train(tmp_path / "1")
+    two.train(tmp_path / "2")
+    assert_alike(two, one, tmp_path / "2", tmp_path / "1")
+    assert any(metrics.get(acted) for metrics in two.history)
+
+
 def test_float32_adapters_train_beside_bfloat16_weights(tiny, tmp_path):
     settings = {"runtime": {"dtype": "bfloat16"}, "steps": 1, "minibatches": 2, "prompts_per_step": 4}
     one, two = (trained(tiny(), tmp_path / str(count), count=count, **settings) for count in (1, 2))
