@@ -32,7 +32,8 @@ train:
 evaluate:
   samples: 8
   greedy: false
-  measures: ["rlvrlab.methods.scaffolding.lab_judge:ScriptedStepQuality"]
+  measures:
+    - "rlvrlab.methods.scaffolding.lab_judge:ScriptedStepQuality"
 
 headroom: {problems: 0}
 
@@ -46,7 +47,8 @@ arms:
   stage_1: # the n-th sub-answer is the scratchpad's n-th number
     methods: [{scope_rl: {template: "\n{questions}", pattern: '<think>(?:(\d+)[ <]){{n}}'}}]
   stage_2_scripted:
-    methods: [{"rlvrlab.methods.scaffolding.lab_judge:ScriptedScopeRl": {switch: 0}}]
+    methods:
+      - "rlvrlab.methods.scaffolding.lab_judge:ScriptedScopeRl": {switch: 0}
   both_scripted:
     methods:
       - "rlvrlab.methods.scaffolding.lab_judge:ScriptedScopeRl":

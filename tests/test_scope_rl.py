@@ -189,6 +189,18 @@ def test_dapo_keeps_a_group_that_only_sub_answers_untie_and_its_refills_are_scaf
     assert [rollout.reward for rollout in kept] == [0, 0.125, 0, 0]
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_of_scope_rl_and_oc_grpo_the_first_listed_takes_a_failed_group(order):
+    methods = ["scope_rl", {"oc_grpo": {"column": "hints", "levels": [1], "correction": "none"}}][::order]
+    problem, answers = replace(HARD, extra=HARD.extra | {"hints": ["a clue"]}), (100, 1, 1, 1)
+    step = step_with(policy=in_turn(*(tagged(final=answer) for answer in answers)))
+    batch = [answering(step, 1, 1, problem=problem)]
+    for part in recipe_for(methods, TrainOptions()).all(Transform)[:2]:
+        batch = part.apply(batch, step)
+    (prompt,) = set(step.models["policy"].asked)
+    assert ("first?" in prompt, "a clue" in prompt) == (order == 1, order == -1)
+
+
 def test_an_observation_is_neither_a_sub_answer_nor_a_step():
     step, rollout = step_with(), said("The answer is 100.", tokens=9)
     shown = [{"role": "tool", "content": "<sub2>71</sub2>"}]
@@ -353,7 +365,7 @@ def test_the_scripted_judge_reads_the_labs_detours():
         ([{"scope_rl": {"template": "{hint}"}}], "it has no {questions}"),
         ([{"scope_rl": {"pattern": "A{n}: .*"}}], "one group"),
         ([{"scope_rl": {"pattern": "A{n}: (.*"}}], "not a regular expression"),
-        *((["scope_rl", other], "cannot run with") for other in ("sft", "pair", "trace_tree", "when2think")),
+        *((["scope_rl", other], "cannot run with") for other in ("sft", "bbg", "pair", "trace_tree", "when2think")),
     ],
 )
 def test_what_cannot_work_is_refused(methods, cause):

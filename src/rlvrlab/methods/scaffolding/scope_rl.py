@@ -12,6 +12,7 @@ from rlvrlab.core.grading import grade
 from rlvrlab.core.parts import Method, Part, Step
 from rlvrlab.core.records import Batch, Rollout, accuracy, flatten
 from rlvrlab.core.seams import Phase, StoredResponses, Transform
+from rlvrlab.methods.forgetting.bbg import WeightedReinforce
 from rlvrlab.methods.hints import hinted_prompt
 from rlvrlab.methods.reference.when2think import DifficultyControl
 from rlvrlab.methods.scaffolding.steps import JudgeRole, Judging, Kind, Separator, own_text
@@ -77,9 +78,10 @@ class Stage(Transform):
         return (self.start, self.end) != (0, 1)
 
     def objection(self, other: Part) -> str | None:
-        return (
-            "it rewards sampled responses, and the other samples none" if isinstance(other, StoredResponses) else None
-        )
+        if isinstance(other, WeightedReinforce):
+            return "it changes rewards, and the other's advantages come from verdicts alone"
+        is_stored = isinstance(other, StoredResponses)
+        return "it rewards sampled responses, and the other samples none" if is_stored else None
 
     def act(self, batch: Batch, step: Step) -> Batch:
         raise NotImplementedError
