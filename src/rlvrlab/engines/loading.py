@@ -44,15 +44,18 @@ def load(source: Source, device: torch.device, dtype: torch.dtype, train_vision:
 def sample_batch_tokens(net: Any, dtype: torch.dtype) -> int:
     """How many tokens' keys and values fit the share of memory that sampling may take."""
     config = net.config.get_text_config()
-    width = getattr(config, "hidden_size", 4096)
-    heads = getattr(config, "num_attention_heads", 1)
-    kv_width = (getattr(config, "num_key_value_heads", None) or heads) * (
-        getattr(config, "head_dim", None) or width // heads
-    )
-    token_bytes = 2 * getattr(config, "num_hidden_layers", 32) * kv_width * dtype.itemsize
+    # Where layers differ, as Gemma 4's do, only their own configs may be asked.
+    layers = config.per_layer_config if config.is_heterogeneous else [config] * getattr(config, "num_hidden_layers", 32)
+    token_bytes = 2 * sum(map(_kv_width, layers)) * dtype.itemsize
     if net.device.type == "cpu":
         return int(CPU_CACHE_BYTES // token_bytes)
     return int(GPU_CACHE_SHARE * torch.cuda.get_device_properties(net.device).total_memory // token_bytes)
+
+
+def _kv_width(config: Any) -> int:
+    heads = getattr(config, "num_attention_heads", 1)
+    head_width = getattr(config, "head_dim", None) or getattr(config, "hidden_size", 4096) // heads
+    return int((getattr(config, "num_key_value_heads", None) or heads) * head_width)
 
 
 def micro_batch_tokens(net: Any) -> int:
