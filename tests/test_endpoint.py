@@ -21,7 +21,7 @@ from rlvrlab.core.errors import UserError
 from rlvrlab.core.images import Image
 from rlvrlab.core.options import Sampling
 from rlvrlab.core.records import Problem, Stop
-from rlvrlab.core.service import Ledger, Request, Steering
+from rlvrlab.core.service import Ledger, Partner, Request, Steering
 from rlvrlab.engines.endpoint.model import EndpointModel
 from rlvrlab.engines.endpoint.options import Endpoint
 
@@ -145,7 +145,7 @@ def test_of_two_replies_to_one_question_the_first_to_arrive_stands(server, conne
 
 ASKS_FOR_20 = """
 import pathlib, signal, sys
-from rlvrlab.core.service import Ledger, Problem, Request, Sampling
+from rlvrlab.core.service import Ledger, Problem, Partner, Request, Sampling
 from rlvrlab.engines.endpoint.model import Endpoint, EndpointModel
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell ignores it
@@ -362,6 +362,9 @@ def test_whatever_needs_tokens_is_refused_without_a_call(server, connect):
         lambda: model.score([paused]),
         lambda: model.last_states([paused]),
         lambda: model.heads,
+        lambda: model.input_gradients([]),
+        lambda: model.lowest_tokens([]),
+        lambda: model.generate([Request(PROBLEM, context, 0, Steering(partner=Partner("policy", max)))], Sampling()),
         lambda: model.encode_text("1"),
         lambda: model.decode([1]),
         lambda: model.generate([Request(PROBLEM, (0, 5, 600), 0)], Sampling()),

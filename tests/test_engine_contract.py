@@ -27,13 +27,15 @@ from support import (
     weights,
     with_advantages,
 )
+from test_embeddings import check_gradients, check_lowest, check_soft_sampling
 from test_episodes import Counting, every_other_token
+from test_in_step import SAMPLING, a_third, by, check_a_third, requests_with
 
 from rlvrlab.core.episodes import advance, begin, finish, sample_groups
 from rlvrlab.core.meter import Meter
 from rlvrlab.core.options import Sampling
 from rlvrlab.core.records import CORRECTION_CAP, ENTROPY, Stop, flatten
-from rlvrlab.core.service import Request, Steering, Want
+from rlvrlab.core.service import Partner, Request, Steering, Want
 from rlvrlab.engines import vllm_setup
 from rlvrlab.methods.baselines.losses import Clipped
 from rlvrlab.methods.baselines.parametrisations import Full, Lora
@@ -189,6 +191,19 @@ def test_it_scores_steers_and_gives_entropy_when_asked(folder, runtime, capsys):
         == notes.count("temperatures")
         == (runtime["engine"] == "vllm")
     )
+
+
+def test_it_draws_with_a_partner_and_reads_soft_inputs(folder, runtime, tiny, capsys):
+    service, plain = serve(folder, roles={"other": tiny()}, **runtime), load_plain(folder)
+    model, tolerance = service["policy"], TOLERANCE[runtime["device"]]
+    rollouts = model.generate(requests_with(Partner("other", a_third)), SAMPLING)
+    check_a_third(rollouts, by(plain), by(load_plain(tiny())), tolerance)
+    assert service.ledger["other/scored"] == sum(map(len, rollouts))
+    check_soft_sampling(model, plain, tolerance)
+    check_gradients(model, plain, tolerance)
+    check_lowest(serve(folder, **runtime | {"dtype": "float32"})["policy"], plain)
+    notes = capsys.readouterr().err
+    assert notes.count("two models") == notes.count("input embeddings") == (runtime["engine"] == "vllm")
 
 
 def test_pausing_changes_no_token(folder, runtime):

@@ -7,7 +7,21 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import LORA, POOL, bare_step, edit_params, gradient, make_run, run_stages, sample, serve, trainer_for
+from support import (
+    LORA,
+    POOL,
+    bare_step,
+    edit_params,
+    gradient,
+    load_plain,
+    make_run,
+    run_stages,
+    sample,
+    serve,
+    trainer_for,
+)
+from test_embeddings import check_gradients, check_lowest, check_soft_sampling
+from test_in_step import SAMPLING, a_third, by, check_a_third, requests_with
 from test_losses import off_policy_batch, terms_of
 
 from rlvrlab.core.episodes import sample_groups
@@ -17,6 +31,7 @@ from rlvrlab.core.meter import Meter
 from rlvrlab.core.options import Runtime
 from rlvrlab.core.records import ADVANTAGE, CORRECTION_CAP, ENTROPY, OLD_LOGPROB, flatten, joined
 from rlvrlab.core.seams import Transform
+from rlvrlab.core.service import Partner
 from rlvrlab.engines import loading, vllm_server, vllm_setup
 from rlvrlab.engines.source import resolve
 from rlvrlab.engines.vllm_weights import CannotServe, scratch, stored
@@ -195,6 +210,15 @@ def test_a_method_that_needs_more_trains_as_under_torch_and_says_so_once(tiny, c
     assert histories[0] == histories[1] and not calls()
     (note,) = [line for line in capsys.readouterr().err.splitlines() if "the policy samples with the torch" in line]
     assert reason in note
+
+
+def test_partners_and_soft_inputs_go_to_the_torch_twin(tiny, calls):
+    model, plain = serve(tiny(), roles={"other": tiny("gpt2")}, engine="vllm")["policy"], load_plain(tiny())
+    rollouts = model.generate(requests_with(Partner("other", a_third)), SAMPLING)
+    check_a_third(rollouts, by(plain), by(load_plain(tiny("gpt2"))))
+    for check in (check_soft_sampling, check_gradients, check_lowest):
+        check(model, plain)
+    assert model is not model.torch and not calls()
 
 
 def test_any_part_gets_entropy_by_declaring_it(tiny, calls):

@@ -4,12 +4,15 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import astuple, dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from rlvrlab.core.options import Sampling
 from rlvrlab.core.records import Action, Message, Problem, Rollout, TokenIds
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 Ledger = Counter[str]  # tokens by "role/generated", "role/scored" and "role/trained"
 
@@ -19,13 +22,68 @@ def generated(ledger: Mapping[str, int]) -> int:
     return sum(count for key, count in ledger.items() if key.endswith("/generated"))
 
 
+# Channels of a rollout that was drawn with a partner. Its `logprobs` and entropy are still the model's own.
+FROM_PARTNER = "from_partner"  # 1 where the token was drawn as the partner's
+LOG_IMPORTANCE = "log_importance"  # log(the model's own probability of the token / the chance that it was drawn with)
+
+
+@dataclass(frozen=True)
+class Partner:
+    """Another role's model, which reads the same tokens in step, and may supply some.
+
+    `rule` takes both models' log-probabilities, (rows, vocabulary), own first. It gives each token's chance of being
+    drawn as the model's own, and as the partner's; the two together sum to 1. It keeps no state.
+    """
+
+    role: str
+    rule: Callable[["Tensor", "Tensor"], tuple["Tensor", "Tensor"]]
+    limit: int | None = None  # the rollout pauses once this call has taken that many of the partner's tokens
+
+
+@dataclass(frozen=True, eq=False)
+class Soft:
+    """P places of a sequence, at each of which a model reads a weighted sum of K tokens' embeddings."""
+
+    start: int  # counted from the context's first token
+    ids_PK: np.ndarray
+    weights_PK: np.ndarray
+
+    @classmethod
+    def of(cls, start: int, tokens: Sequence[int]) -> "Soft":
+        """Just those tokens."""
+        return cls(start, np.array(tokens, np.int64)[:, None], np.ones((len(tokens), 1)))
+
+    def __len__(self) -> int:
+        return len(self.ids_PK)
+
+
+@dataclass(frozen=True)
+class Objective:
+    """A weighted sum of log-probabilities, as a function of the embeddings in `soft`."""
+
+    problem: Problem
+    context: TokenIds
+    responses: Sequence[tuple[TokenIds, np.ndarray]]  # each follows the context, and has a weight for each token
+    soft: Soft  # in the context, or in a part that all the responses share
+
+
+# What to keep of an objective's gradient, given it and the embeddings, both (P, width). It runs beside the model.
+Keep = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+
 @dataclass(frozen=True)
 class Steering:
-    """How one call's new tokens begin, and where they pause."""
+    """How one call's new tokens are drawn, and where they pause."""
 
     forced: TokenIds = ()
     avoid: int | None = None  # the token after those is drawn from all others
     pause: Callable[[list[int]], bool] | None = None  # asked after each new token, with all of them so far
+    soft: Soft | None = None  # read in place of those tokens of the context
+    partner: Partner | None = None
+
+    def __post_init__(self) -> None:
+        if self.partner and (self.forced or self.pause or self.soft or self.avoid is not None):
+            raise ValueError("a request with a partner takes no other steering")
 
 
 FREE = Steering()
@@ -143,6 +201,14 @@ class Model(Protocol):
 
     def last_states(self, rollouts: Sequence[Rollout]) -> np.ndarray:
         """Every layer's output at each rollout's last token: (rollouts, layers, width)."""
+
+    def input_gradients(
+        self, objectives: Sequence[Objective], temperature: float = 1.0, keep: Keep | None = None
+    ) -> list[tuple[float, np.ndarray]]:
+        """Each objective's value, and its gradient, (P, width), or what `keep` makes of that. No weight gets one."""
+
+    def lowest_tokens(self, directions_ND: np.ndarray) -> np.ndarray:
+        """For each direction, the token whose embedding has the least inner product with it. Never a special one."""
 
 
 class Models(Protocol):

@@ -9,13 +9,13 @@ import numpy as np
 from rlvrlab.core.errors import UserError
 from rlvrlab.core.options import Sampling
 from rlvrlab.core.records import Message, Rollout, Stop, TokenIds
-from rlvrlab.core.service import LOGPROBS_ONLY, Heads, Ledger, Request, Scores, Tool, Want
+from rlvrlab.core.service import LOGPROBS_ONLY, Heads, Keep, Ledger, Objective, Request, Scores, Tool, Want
 from rlvrlab.engines.chat import Chat
 from rlvrlab.engines.turns import ChatTurns
 
 
 class ChatModel:
-    """An engine adds `generate`, `score`, `last_states` and `heads`, and charges the ledger for them."""
+    """An engine adds the calls that need weights, and charges the ledger for them."""
 
     rollouts_at_once: int  # how many to ask for between progress reports: enough to keep the engine busy
 
@@ -64,6 +64,14 @@ class ChatModel:
         raise NotImplementedError
 
     def last_states(self, rollouts: Sequence[Rollout]) -> np.ndarray:
+        raise NotImplementedError
+
+    def input_gradients(
+        self, objectives: Sequence[Objective], temperature: float = 1.0, keep: Keep | None = None
+    ) -> list[tuple[float, np.ndarray]]:
+        raise NotImplementedError
+
+    def lowest_tokens(self, directions_ND: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
     @property

@@ -1,7 +1,8 @@
 """Samples a token at a time, with one row for each distinct prefix."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,10 +12,10 @@ from rlvrlab.core.options import Sampling
 from rlvrlab.core.records import TokenIds
 from rlvrlab.engines.attention import Layout
 from rlvrlab.engines.kv_cache import Cache, Decode, DecodeAfterPrompts, Prefill, Resume
-from rlvrlab.engines.logits import Draft, extend
+from rlvrlab.engines.logits import Draft, NextLogits, extend
 from rlvrlab.engines.memory import Memory
 from rlvrlab.engines.packing import PrefixTree, micro_batches
-from rlvrlab.engines.waves import Wave, waves
+from rlvrlab.engines.waves import Size, Wave, waves
 
 # A token's activations take several times the room of its keys and values, so a full cache fills in pieces.
 PREFILL_PIECES, LEAST_PREFILL = 8, 1024
@@ -49,7 +50,20 @@ class Decoding:
         # Attention in two parts has its scores in the compute type, and bfloat16 is too coarse for them.
         may_share = not torch.is_autocast_enabled(self.device.type)
         for wave, size in waves(contexts, drafts, self.sample_batch_tokens, may_share):
-            self._sample_wave(wave, size.cache(), sampling, stop_ids, memory)
+            for prefixes, hidden_RD in self._steps(wave, size.cache(), stop_ids, memory):
+                for start in range(0, len(prefixes), self.chunk_rows):
+                    rows = slice(start, start + self.chunk_rows)
+                    extend([prefix.drafts for prefix in prefixes[rows]], self.logits(hidden_RD[rows]), sampling)
+
+    def follow(self, wave: Wave, size: Size, stop_ids: frozenset[int], memory: Memory | None) -> Iterator[NextLogits]:
+        """Reads along, while the caller adds a token to each draft between one step and the next."""
+
+        def logits(slots: dict[Draft, int], hidden_RD: Tensor, drafts: Sequence[Draft]) -> Tensor:
+            return self.logits(hidden_RD[[slots[draft] for draft in drafts]])
+
+        for prefixes, hidden_RD in self._steps(wave, size.cache(), stop_ids, memory):
+            slots = {draft: slot for slot, prefix in enumerate(prefixes) for draft in prefix.drafts}
+            yield partial(logits, slots, hidden_RD)
 
     def _prefill(
         self, contexts: list[TokenIds], cache: Cache, memory: Memory | None
@@ -69,24 +83,17 @@ class Decoding:
             remembered |= layout.rows
         return torch.cat(states)[np.concatenate(pieces).argsort().tolist()], remembered
 
-    def _sample_wave(
-        self,
-        by_context: Wave,
-        cache: Cache,
-        sampling: Sampling,
-        stop_ids: frozenset[int],
-        memory: Memory | None,
-    ) -> None:
+    def _steps(
+        self, by_context: Wave, cache: Cache, stop_ids: frozenset[int], memory: Memory | None
+    ) -> Iterator[tuple[list[Prefix], Tensor]]:
+        """The live prefixes and their last states. Each of their drafts must gain a token before the next step."""
         hidden_RD, remembered = self._prefill(list(by_context), cache, memory)
         prefixes = [
             Prefix(context, place, by_context[context], len(context)) for place, context in enumerate(by_context)
         ]
         lengths = list(map(len, by_context))
         while True:
-            for start in range(0, len(prefixes), self.chunk_rows):
-                rows = slice(start, start + self.chunk_rows)
-                logits_RV = self.logits(hidden_RD[rows])
-                extend([prefix.drafts for prefix in prefixes[rows]], logits_RV, sampling)
+            yield prefixes, hidden_RD
             if memory:
                 _remember(prefixes, remembered, cache, memory, stop_ids)
             prefixes = _branch(prefixes, cache, stop_ids)

@@ -22,7 +22,7 @@ class Diverged(UserError):
     """The model's outputs or gradients are no longer numbers."""
 
 
-@dataclass
+@dataclass(eq=False)
 class Draft:
     """A response while it is being sampled."""
 
@@ -32,30 +32,24 @@ class Draft:
     tokens: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
     entropies: list[float] = field(default_factory=list)
+    from_partner: list[bool] = field(default_factory=list)
+    log_importance: list[float] = field(default_factory=list)
     is_paused: bool = False
 
     def is_done(self, stop_ids: frozenset[int]) -> bool:
         return self.is_paused or len(self.tokens) == len(self.uniforms) or not stop_ids.isdisjoint(self.tokens[-1:])
 
 
+NextLogits = Callable[[Sequence[Draft]], Tensor]  # a row for each of these drafts, none of which is done
+
+
 def extend(drafts: list[list[Draft]], logits_RV: Tensor, sampling: Sampling) -> None:
     """Adds a token to each draft. `drafts[r]` share a prefix, whose next-token logits are row r."""
-    logprobs_RV = _truncated(logits_RV.float() / (sampling.temperature or 1.0), sampling).log_softmax(-1)
-    probabilities_RV = logprobs_RV.exp()
-    entropy_R = entropy(logprobs_RV, probabilities_RV)
-    if not entropy_R.isfinite().all():
-        raise Diverged("the model's logits are NaN or infinite")
-
-    width = max(map(len, drafts))
+    logprobs_RV, probabilities_RV, entropy_R = distribution(logits_RV, sampling)
     if sampling.temperature == 0:
-        tokens_RW = logprobs_RV.argmax(-1, keepdim=True).repeat(1, width)
+        tokens_RW = logprobs_RV.argmax(-1, keepdim=True).repeat(1, max(map(len, drafts)))
     else:
-        uniforms = [[draft.uniforms[len(draft.tokens)] for draft in row] + [0.0] * (width - len(row)) for row in drafts]
-        cumulative_RV = probabilities_RV.cumsum_(-1)
-        total_R1 = cumulative_RV[:, -1:]
-        # Kept strictly below the total, or rounding could land on a token of probability zero.
-        points_RW = (total_R1 * total_R1.new_tensor(uniforms)).minimum(total_R1.nextafter(total_R1.new_zeros(1)))
-        tokens_RW = torch.searchsorted(cumulative_RV, points_RW, right=True)
+        tokens_RW = draw(drafts, probabilities_RV)
 
     for number, row in enumerate(drafts):
         for place, draft in enumerate(row):
@@ -71,6 +65,27 @@ def extend(drafts: list[list[Draft]], logits_RV: Tensor, sampling: Sampling) -> 
             draft.logprobs.append(logprob)
             draft.entropies.append(row_entropy)
             draft.is_paused = bool(draft.steering.pause and draft.steering.pause(draft.tokens))
+
+
+def distribution(logits_RV: Tensor, sampling: Sampling) -> tuple[Tensor, Tensor, Tensor]:
+    """The log-probabilities, probabilities and entropies that `sampling` asks for."""
+    logprobs_RV = _truncated(logits_RV.float() / (sampling.temperature or 1.0), sampling).log_softmax(-1)
+    probabilities_RV = logprobs_RV.exp()
+    entropy_R = entropy(logprobs_RV, probabilities_RV)
+    if not entropy_R.isfinite().all():
+        raise Diverged("the model's logits are NaN or infinite")
+    return logprobs_RV, probabilities_RV, entropy_R
+
+
+def draw(drafts: list[list[Draft]], probabilities_RV: Tensor) -> Tensor:
+    """A column for each of a row's drafts, chosen by its next random number. Overwrites the probabilities."""
+    width = max(map(len, drafts))
+    uniforms = [[draft.uniforms[len(draft.tokens)] for draft in row] + [0.0] * (width - len(row)) for row in drafts]
+    cumulative_RV = probabilities_RV.cumsum_(-1)
+    total_R1 = cumulative_RV[:, -1:]
+    # Kept strictly below the total, or rounding could land on a token of probability zero.
+    points_RW = (total_R1 * total_R1.new_tensor(uniforms)).minimum(total_R1.nextafter(total_R1.new_zeros(1)))
+    return torch.searchsorted(cumulative_RV, points_RW, right=True)
 
 
 def _steer(draft: Draft, logprobs_V: Tensor, greedy: bool) -> int:

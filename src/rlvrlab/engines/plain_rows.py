@@ -1,9 +1,10 @@
 """The general forward path: the model's own `forward` and `generate`, on rows without padding."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from inspect import signature
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,10 @@ from rlvrlab.core.options import Sampling
 from rlvrlab.core.records import TokenIds
 from rlvrlab.core.service import Example, Want
 from rlvrlab.engines.attention import attention_layers
-from rlvrlab.engines.logits import Draft, Ids, concatenate, extend, layer_output, token_scores, wanted_ids
+from rlvrlab.engines.logits import Draft, Ids, NextLogits, concatenate, extend, layer_output, token_scores, wanted_ids
 from rlvrlab.engines.memory import Memory
 from rlvrlab.engines.vision import Vision
+from rlvrlab.engines.waves import Size, Wave
 
 
 class PlainRows:
@@ -34,6 +36,10 @@ class PlainRows:
     def _allowed(self, logits: Tensor) -> Tensor:
         return self.vision.without_placeholders(logits) if self.vision else logits
 
+    def _last(self, count: int) -> dict[str, int]:
+        """Asks for the logits of just that many positions, where the model can leave the others out."""
+        return {"logits_to_keep": count} if "logits_to_keep" in signature(self.net.forward).parameters else {}
+
     def score(
         self, rows: Sequence[Example], temperature: float, want: Want, at: Ids | None = None
     ) -> dict[str, Tensor]:
@@ -42,10 +48,7 @@ class PlainRows:
         inputs = self._inputs([context + response[:-1] for context, response in rows])
         for context, response in rows:
             row, count = inputs([context + response[:-1]]), len(response)
-            only_response = (
-                {"logits_to_keep": count} if "logits_to_keep" in signature(self.net.forward).parameters else {}
-            )
-            output = self.net(**row, use_cache=False, output_hidden_states=bool(want.hidden), **only_response)
+            output = self.net(**row, use_cache=False, output_hidden_states=bool(want.hidden), **self._last(count))
             each = torch.arange(count, device=self.net.device)
             own = {name: values[start : start + count] for name, values in wanted.items()}
             pieces.append(token_scores(self._allowed(output.logits[0, -count:]), each, own, temperature, want))
@@ -117,6 +120,29 @@ class PlainRows:
                     )
         finally:
             self.net.generation_config = defaults
+
+    def follow(self, wave: Wave, size: Size, stop_ids: frozenset[int], memory: Memory | None) -> Iterator[NextLogits]:
+        """As `Decoding.follow`, for contexts of one length. A model that returns no cache reads every token again."""
+
+        def logits(logits_RV: Tensor, drafts: Sequence[Draft]) -> Tensor:
+            return self._allowed(logits_RV[[rows[draft] for draft in drafts]])
+
+        contexts = [context for context, drafts in wave.items() for _ in drafts]
+        rows = {draft: row for row, draft in enumerate(chain(*wave.values()))}
+        read, last = self._inputs(contexts), self._last(1)
+        inputs, sequences = read(contexts), list(map(list, contexts))
+        if hasattr(self.net.base_model, "rope_deltas"):  # Qwen-VL would shift text by the last call's images
+            self.net.base_model.rope_deltas = None
+        while not all(draft.is_done(stop_ids) for draft in rows):
+            output = self.net(**inputs, use_cache=True, **last)
+            yield partial(logits, output.logits[:, -1])
+            for sequence, draft in zip(sequences, rows, strict=True):
+                sequence.append(draft.tokens[-1])
+            if "cache" in output:
+                ids = inputs["input_ids"].new_tensor([each[-1:] for each in sequences])
+                inputs = {"input_ids": ids, "cache": output["cache"]}
+            else:
+                inputs = read(list(map(tuple, sequences)))
 
 
 class _Chooser(LogitsProcessor):

@@ -88,8 +88,15 @@ class Service(Roles):
         # Threads gain little on a small model, and lose much when the machine is busy.
         torch.set_num_threads(1 if self._parameters < loading.SMALL_MODEL else THREADS)
         served = TorchModel(role, model, chat, self.runtime, self.ledger)
-        served.make_room = vllm_server.make_room
+        served.make_room, served.partner = vllm_server.make_room, self._partner
         return served
+
+    def _partner(self, role: str) -> TorchModel:
+        model = self[role]
+        model.require_policys_vocabulary()
+        model = model.torch if isinstance(model, VllmModel) else model
+        assert isinstance(model, TorchModel)
+        return model
 
 
 def _names(model: Any) -> set[str]:

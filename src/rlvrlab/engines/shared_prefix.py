@@ -1,6 +1,6 @@
 """The default forward path: each distinct prefix is computed once, in sampling and in scoring."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +18,7 @@ from rlvrlab.engines.logits import (
     CHUNK_ELEMENTS,
     Draft,
     Ids,
+    NextLogits,
     concatenate,
     layer_output,
     logprobs_by_slope,
@@ -27,6 +28,7 @@ from rlvrlab.engines.logits import (
 from rlvrlab.engines.memory import Memory
 from rlvrlab.engines.packing import PrefixTree
 from rlvrlab.engines.vision import Vision
+from rlvrlab.engines.waves import Size, Wave
 
 
 class SharedPrefix:
@@ -130,8 +132,13 @@ class SharedPrefix:
         stop_ids: frozenset[int],
         memory: Memory | None = None,
     ) -> None:
-        decoding = Decoding(self.hidden_states, self._logits, self.chunk_rows, self.sample_batch_tokens, self.device)
-        decoding.sample(contexts, drafts, sampling, stop_ids, memory)
+        self._decoding().sample(contexts, drafts, sampling, stop_ids, memory)
+
+    def follow(self, wave: Wave, size: Size, stop_ids: frozenset[int], memory: Memory | None) -> Iterator[NextLogits]:
+        return self._decoding().follow(wave, size, stop_ids, memory)
+
+    def _decoding(self) -> Decoding:
+        return Decoding(self.hidden_states, self._logits, self.chunk_rows, self.sample_batch_tokens, self.device)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.as_tensor(array, device=self.device)

@@ -1,8 +1,8 @@
 """One model in one role: it generates and scores, and charges the ledger for both."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cached_property
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,21 +10,35 @@ import torch
 
 from rlvrlab.core.options import Runtime, Sampling
 from rlvrlab.core.records import ENTROPY, STEERED, Problem, Rollout, TokenIds, joined
-from rlvrlab.core.service import LOGPROBS_ONLY, Ledger, Request, Scores, Want
+from rlvrlab.core.service import (
+    FROM_PARTNER,
+    LOG_IMPORTANCE,
+    LOGPROBS_ONLY,
+    Keep,
+    Ledger,
+    Objective,
+    Request,
+    Scores,
+    Want,
+)
 from rlvrlab.engines import cpu_linear, cpu_sampling, loading
 from rlvrlab.engines.chat import Chat
 from rlvrlab.engines.chat_model import ChatModel
 from rlvrlab.engines.devices import choose_dtype, precision, reuse_freed_memory
+from rlvrlab.engines.embeddings import Embeddings
 from rlvrlab.engines.heads import TorchHeads
+from rlvrlab.engines.in_step import Reader, sample_in_step
 from rlvrlab.engines.logits import Draft
 from rlvrlab.engines.memory import Memory
 from rlvrlab.engines.packing import micro_batches
-from rlvrlab.engines.probe import Paths
+from rlvrlab.engines.probe import ForwardPath, Paths
 from rlvrlab.engines.vision import Vision, language_half
 from rlvrlab.engines.vision_inputs import note
 
 
 class TorchModel(ChatModel):
+    partner: Callable[[str], "TorchModel"]  # the model in another role, which its service finds
+
     def __init__(self, role: str, model: Any, chat: Chat, runtime: Runtime, ledger: Ledger) -> None:
         super().__init__(role, chat, ledger)
         self.view: Callable[[], AbstractContextManager[None]] = nullcontext  # entered around every call
@@ -78,12 +92,52 @@ class TorchModel(ChatModel):
         drafts = [self._draft(request, sampling.max_new_tokens) for request in requests]
         contexts = [request.context for request in requests]
         self._note_images([request.problem for request in requests], contexts)
-        path, decoding = self.paths.of(contexts), language_half(self.net) if self.vision else self.net
-        fused = self._fusable if path is self.paths.shared else []
-        with self._inference(), cpu_sampling.folded(decoding, fused, self._memory.weights if self._memory else {}):
-            path.sample(contexts, drafts, sampling, self.stop_ids, self._memory)
+        roles = [partner.role if (partner := request.steering.partner) else None for request in requests]
+        for role in dict.fromkeys(roles):
+            own = [place for place, each in enumerate(roles) if each == role]
+            sample = self._sample if role is None else partial(self._sample_with, self.partner(role))
+            sample([requests[place] for place in own], [drafts[place] for place in own], sampling)
         self.ledger[f"{self.role}/generated"] += sum(len(draft.tokens) for draft in drafts)
         return [self._rollout(request, draft) for request, draft in zip(requests, drafts, strict=True)]
+
+    def _sample(self, requests: list[Request], drafts: list[Draft], sampling: Sampling) -> None:
+        contexts, memory = [request.context for request in requests], self._memory
+        path = self.paths.of(contexts)
+        with self._decoding(path, self._copies()), ExitStack() as stack:
+            if any(softs := [request.steering.soft for request in requests]):
+                contexts = stack.enter_context(self._embeddings.softened(contexts, softs))
+                memory = None  # the ids of soft places mean nothing to another call
+            path.sample(contexts, drafts, sampling, self.stop_ids, memory)
+
+    def _sample_with(
+        self, partner: "TorchModel", requests: list[Request], drafts: list[Draft], sampling: Sampling
+    ) -> None:
+        contexts = [request.context for request in requests]
+        partner._note_images([request.problem for request in requests], contexts)
+        for context, draft in zip(contexts, drafts, strict=True):
+            partner.chat.check_fits(len(context), len(draft.uniforms), f"a context for the {partner.role}")
+        own, other = self._reader(contexts), partner._reader(contexts)
+        if partner is self:
+            other.memory = None  # which takes one writer at a time
+        with self.precision():  # so that weights are cast once
+            sample_in_step(own, other, contexts, drafts, sampling, self.stop_ids)
+        self.ledger[f"{partner.role}/scored"] += sum(len(draft.tokens) for draft in drafts)
+
+    def _reader(self, contexts: Sequence[TokenIds]) -> Reader:
+        path = self.paths.of(contexts)
+        return Reader(path, partial(self._decoding, path, self._copies()), self._memory)
+
+    def _copies(self) -> dict[torch.nn.Module, Any]:
+        return self._memory.weights if self._memory else {}
+
+    @contextmanager
+    def _decoding(self, path: ForwardPath, copies: dict[torch.nn.Module, Any]) -> Iterator[None]:
+        fused = self._fusable if path is self.paths.shared else []
+        with (
+            self._inference(),
+            cpu_sampling.folded(language_half(self.net) if self.vision else self.net, fused, copies),
+        ):
+            yield
 
     @cached_property
     def _fusable(self) -> list[torch.nn.Module]:
@@ -135,6 +189,30 @@ class TorchModel(ChatModel):
         self.ledger[f"{self.role}/scored"] += sum(map(len, rollouts))
         return np.array([states[index] for index in range(len(rollouts))])
 
+    def input_gradients(
+        self, objectives: Sequence[Objective], temperature: float = 1.0, keep: Keep | None = None
+    ) -> list[tuple[float, np.ndarray]]:
+        self.require_policys_vocabulary()
+        rows = [(each.context, response) for each in objectives for response, _ in each.responses]
+        for context, response in rows:
+            self.chat.check_fits(len(context), len(response), f"a context for the {self.role}")
+        contexts = [each.context for each in objectives]
+        self._note_images([each.problem for each in objectives], contexts)
+        path = self.paths.of([context + response for context, response in rows])
+        with self._inference():
+            results = self._embeddings.gradients(path, objectives, temperature, keep, self.budget_for(contexts))
+        in_contexts = sum(max(0, len(each.context) - each.soft.start) for each in objectives)
+        self.ledger[f"{self.role}/scored"] += in_contexts + sum(len(response) for _, response in rows)
+        return results
+
+    def lowest_tokens(self, directions_ND: np.ndarray) -> np.ndarray:
+        with self._inference():
+            return self._embeddings.lowest(np.asarray(directions_ND))
+
+    @cached_property
+    def _embeddings(self) -> Embeddings:
+        return Embeddings(self.net, self.chat)
+
     def _note_images(
         self, problems: Sequence[Problem], contexts: Sequence[TokenIds], rollouts: Sequence[Rollout] = ()
     ) -> None:
@@ -161,4 +239,7 @@ class TorchModel(ChatModel):
         if draft.steered:
             steered = np.array(draft.steered, np.float32)
             rollout.channels[STEERED] = np.pad(steered, (0, len(rollout) - len(steered)))
+        if request.steering.partner:
+            rollout.channels[FROM_PARTNER] = np.array(draft.from_partner, np.float32)
+            rollout.channels[LOG_IMPORTANCE] = np.array(draft.log_importance, np.float32)
         return rollout

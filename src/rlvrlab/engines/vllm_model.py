@@ -63,6 +63,12 @@ class VllmModel(ChatModel):
     def last_states(self, rollouts: Sequence[Rollout]) -> np.ndarray:
         return self.torch.last_states(rollouts)
 
+    def input_gradients(self, *arguments: Any, **options: Any) -> list[tuple[float, np.ndarray]]:
+        return self.torch.input_gradients(*arguments, **options)
+
+    def lowest_tokens(self, directions_ND: np.ndarray) -> np.ndarray:
+        return self.torch.lowest_tokens(directions_ND)
+
     @property
     def heads(self) -> Heads:
         return self.torch.heads
@@ -187,6 +193,10 @@ class VllmModel(ChatModel):
 def _beyond_vllm(request: Request) -> str | None:
     if request.steering.pause:
         return "a method pauses its responses"
+    if request.steering.partner:
+        return "a method draws tokens from two models"
+    if request.steering.soft:
+        return "a method mixes input embeddings"
     if request.steering != FREE:
         return "a method forces or avoids tokens"
     return "a method reads each token's entropy" if request.entropy else None

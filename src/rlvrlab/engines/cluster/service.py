@@ -14,7 +14,7 @@ from rlvrlab.core.images import Image
 from rlvrlab.core.options import Prompting, Runtime, Sampling
 from rlvrlab.core.records import Problem, Rollout, Stop, TokenIds
 from rlvrlab.core.seams import Parametrisation
-from rlvrlab.core.service import LOGPROBS_ONLY, Example, Head, Ledger, Request, Scores, Want
+from rlvrlab.core.service import LOGPROBS_ONLY, Example, Head, Keep, Ledger, Objective, Request, Scores, Want
 from rlvrlab.engines.chat import Chat
 from rlvrlab.engines.chat_model import ChatModel
 from rlvrlab.engines.cluster.trainer import RayTrainer
@@ -81,6 +81,8 @@ class RayModel(ChatModel):
                 workers.all("forget", self.role)
 
     def generate(self, requests: Sequence[Request], sampling: Sampling) -> list[Rollout]:
+        for role in {request.steering.partner.role for request in requests if request.steering.partner}:
+            self.service[role].require_policys_vocabulary()  # a worker knows nothing of endpoints
         problems, contexts = [request.problem for request in requests], [request.context for request in requests]
         tokens = [len(request.context) + self.room(request, sampling.max_new_tokens) for request in requests]
         shares = deal([problem.id for problem in problems], tokens, self.service.workers.count, self._homes)
@@ -104,6 +106,21 @@ class RayModel(ChatModel):
 
     def last_states(self, rollouts: Sequence[Rollout]) -> np.ndarray:
         return np.array(self._read("last_states", rollouts, [rollout.context for rollout in rollouts]))
+
+    def input_gradients(
+        self, objectives: Sequence[Objective], temperature: float = 1.0, keep: Keep | None = None
+    ) -> list[tuple[float, np.ndarray]]:
+        self.require_policys_vocabulary()
+        read = [sum((response for response, _ in each.responses), each.context) for each in objectives]
+        shares = self.deal([each.context for each in objectives], list(map(len, read)))
+        sent = [replace(each, problem=_bare(each.problem)) for each in objectives]
+        problems = [each.problem for each in objectives]
+        return self.spread("input_gradients", shares, [sent], [temperature, keep], read, problems)
+
+    def lowest_tokens(self, directions_ND: np.ndarray) -> np.ndarray:
+        count = len(directions_ND)
+        shares = self.deal(range(count), [1] * count)
+        return np.array(self.spread("lowest_tokens", shares, [list(directions_ND)], [], [()] * count), np.int64)
 
     @property
     def heads(self) -> "RayHeads":

@@ -148,7 +148,7 @@ class EndpointModel:
             "Use a local model there, or remove that part."
         )
 
-    encode_text = decode = score = last_states = _refuse
+    encode_text = decode = score = last_states = input_gradients = lowest_tokens = _refuse
 
     @property
     def heads(self) -> NoReturn:
