@@ -203,6 +203,17 @@ def test_trust_regions_see_the_whole_update(tiny, tmp_path, method, acted):
     assert any(metrics.get(acted) for metrics in two.history)
 
 
+@pytest.mark.parametrize("lora_rank", [0, 2])
+def test_a_partner_and_input_gradients_between_sharded_updates(tiny, tmp_path, lora_rank):
+    """Only some problems have a failed group, so one worker may run a backward pass that the other does not."""
+    eapo = {"eapo": {"teacher": "reference", "tau": 0.05, "max_injections": 2, "until": 1}}
+    revise = {"latent_revise": {"cue": "=", "steps": 2, "gamma": 0.4}}
+    settings = {"steps": 3, "lora_rank": lora_rank, "group_size": 2, "runtime": {"activation_checkpointing": True}}
+    one, two = (trained(tiny(), tmp_path / str(count), eapo, revise, count=count, **settings) for count in (1, 2))
+    assert_alike(two, one, tmp_path / "2", tmp_path / "1")
+    assert all(any(step.get(name) for step in two.history) for name in ("eapo/injections", "latent_revise/loss_fall"))
+
+
 def test_float32_adapters_train_beside_bfloat16_weights(tiny, tmp_path):
     settings = {"runtime": {"dtype": "bfloat16"}, "steps": 1, "minibatches": 2, "prompts_per_step": 4}
     one, two = (trained(tiny(), tmp_path / str(count), count=count, **settings) for count in (1, 2))

@@ -1,3 +1,6 @@
 """Reaching answers that the policy does not find alone."""
 
-METHODS: dict[str, str] = {}
+METHODS = {
+    "eapo": "eapo:Eapo",
+    "latent_revise": "latent_revise:LatentRevise",
+}
