@@ -373,6 +373,12 @@ def test_what_cannot_work_is_refused(methods, cause):
         recipe_for(methods, TrainOptions())
 
 
+def test_a_measure_without_its_judge_is_refused_before_training(here):
+    edit_params(here, evaluate={"measures": ["step_quality"]})
+    with pytest.raises(UserError, match="a measure needs a judge"):
+        run_stages("plan")
+
+
 class NoVerdict(StartsLow):
     def grade(self, batch, context):
         return [Grade(given.score) for given in super().grade(batch, context)]

@@ -61,7 +61,8 @@ def run(name: str) -> None:
 def store(name: str, folder: Path) -> None:
     params = (folder / "params.yaml").read_text(encoding="utf-8")
     about = " ".join(line.lstrip("# ") for line in params.partition("\n\n")[0].splitlines() if line.startswith("#"))
-    result: Row = {"preset": name, "about": about, "hardware": _hardware(), "params": YAML(typ="safe").load(params)}
+    written = YAML(typ="safe", pure=True).load(params)  # the C parser refuses [file.py:Class]
+    result: Row = {"preset": name, "about": about, "hardware": _hardware(), "params": written}
     result["versions"] = {package: version(package) for package in ("rlvrlab", "torch", "transformers")}
     if (folder / SUMMARY).exists():
         summary = read_json(folder / SUMMARY)

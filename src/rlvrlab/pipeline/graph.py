@@ -288,6 +288,12 @@ class Graph(StageSet):
         options, eval_set, runtime = self.params.evaluation(), self._sets[name], self.top.runtime
         inputs = model.as_input("model") | {"problems": eval_set.problems, "checked": CHECKED} | eval_set.roles
         measures = measures_for(options.measures)
+        called = {role for measure in measures for role in measure.roles}
+        if missing := sorted(called - {"policy", "reference", *self.top.roles}):
+            raise UserError(
+                f"params.yaml: evaluate.measures: a measure needs a {missing[0]}. "
+                f"Name its model at the top level: roles: {{{missing[0]}: MODEL}}."
+            )
         if endpoint := self.params.endpoints.get(model.name):
             measures = [measure for measure in measures if not token_roles(measure)]
             if "temperature" in endpoint.body:  # it is fixed, so any further setting would be mislabelled
