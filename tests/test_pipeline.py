@@ -286,6 +286,8 @@ def test_arms_have_their_own_model_data_parent_and_teacher(here):
     )
     assert json.loads((here / "models/child/1/run.json").read_text())["ledger"]["teacher/scored"] == 3 * 4 * 8
     assert (here / "data/profiles/grpo-1-train-rollouts").exists()
+    steps = {row["model"]: row["cost"]["steps"] for row in summary["results"]}
+    assert (steps["grpo"], steps["other"], steps["child"]) == (3, 3, 9)  # its parent's, its teacher's and its own
 
 
 def test_held_out_labels_reach_no_update(here, tmp_path, monkeypatch):

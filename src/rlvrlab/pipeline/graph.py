@@ -197,9 +197,14 @@ class Graph(StageSet):
         )
         folders, runs = (output, *start.folders), (*start.runs, output)
         model = Model(arm.name, folders, start.tokenizer, arm.asking, seed, start.base or start, runs, sets)
-        return replace(
-            model, parent=start, pools=(inputs["problems"],), sampling=arm.train.sampling(), costs=start.costs
-        )
+        costs = tuple(dict.fromkeys((*start.costs, *self._costs_of_roles(arm, seed))))
+        return replace(model, parent=start, pools=(inputs["problems"],), sampling=arm.train.sampling(), costs=costs)
+
+    def _costs_of_roles(self, arm: Arm, seed: int) -> list[str]:
+        """An arm that plays one of its roles was trained for it, as a parent was."""
+        names = {arm.roles.get(role) for part in arm.recipe.parts for role in part.roles}
+        models = [self.model(name, seed, "roles") for name in (*self.arms, *self.params.merges) if name in names]
+        return [cost for model in models for cost in (*(f"{run}/run.json" for run in model.runs), *model.costs)]
 
     def _headroom(self, arm: Arm, start: Model, pool: str) -> str:
         own, shared = (sampler(of) | {"group_size": of.train.group_size} for of in (arm, self.top))
@@ -257,8 +262,9 @@ class Graph(StageSet):
             inputs |= {f"evaluation/{model.label}/{name}": self._evaluate(model, name) for name in model.sets}
             inputs |= {f"run/{run}": f"{run}/run.json" for run in model.runs}
             row = {"name": model.name, "seed": model.seed, "label": model.label, "baseline": baselines.get(model.name)}
-            inputs |= {f"cost/{cost}": cost for cost in model.costs}
-            used = {"folder": model.folders[0], "sets": model.sets, "runs": model.runs, "costs": model.costs}
+            costs = [cost for cost in model.costs if cost.removesuffix("/run.json") not in model.runs]
+            inputs |= {f"cost/{cost}": cost for cost in costs}
+            used = {"folder": model.folders[0], "sets": model.sets, "runs": model.runs, "costs": costs}
             rows.append(row | used | {"parent": model.parent.name if model.parent and model.parent.runs else None})
 
         cases = [json.loads(case) for case in sorted({json.dumps(plain(case)) for case in self.checks})]
