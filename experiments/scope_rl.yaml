@@ -38,6 +38,7 @@ evaluate:
 headroom: {problems: 0}
 
 report:
+  control: grpo
   curves: [tied_share, scope_rl/untied_share, scope_rl/scaffolded_share, scope_rl/right_prefix, scope_rl/useful_share]
 
 seeds: [0, 1, 2]

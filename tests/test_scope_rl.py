@@ -13,6 +13,7 @@ from support import POOL, StartsLow, bare_step, edit_params, load_plain, make_ru
 
 from rlvrlab.core.errors import UserError
 from rlvrlab.core.grading import grade
+from rlvrlab.core.recipe import Recipe
 from rlvrlab.core.records import Action, Exchange, Grade, Label, Origin, Problem, Rollout, flatten
 from rlvrlab.core.seams import Reward, Transform
 from rlvrlab.data import lab
@@ -24,6 +25,7 @@ from rlvrlab.methods.scaffolding.step_quality import StepQuality
 from rlvrlab.methods.scaffolding.steps import INSTRUCTION, Kind, labels_in, question, steps_of
 from rlvrlab.methods.scaffolding.subquestions import EXAMPLE, Subquestions, pairs_in, pairs_written
 from rlvrlab.pipeline.recipes import recipe_for
+from rlvrlab.training.loop import Loop
 from rlvrlab.training.options import TrainOptions
 from rlvrlab.verifiers.rewards import Math
 
@@ -175,7 +177,7 @@ def test_scaffolded_groups_train_on_policy_under_the_arms_own_update(tiny, loss)
     added = [part for part in run.recipe.parts if part not in make_run(tiny(), [loss]).recipe.parts]
     assert list(map(type, added)) == [Subquestions, Scaffold]
     step, plain = run._step(1), load_plain(tiny())
-    for rollout in flatten(run.recipe.one(Scaffold).apply(step.collect(step, 2), step)):
+    for rollout in flatten(run.recipe.one(Scaffold).apply(run.loop.collect(step, 2), step)):
         assert "b" in step.models["policy"].decode(rollout.context) and rollout.is_on_policy
         np.testing.assert_allclose(rollout.logprobs, plain_logprobs(plain, rollout, 2).detach(), atol=1e-4)
 
@@ -183,9 +185,9 @@ def test_scaffolded_groups_train_on_policy_under_the_arms_own_update(tiny, loss)
 def test_dapo_keeps_a_group_that_only_sub_answers_untie_and_its_refills_are_scaffolded():
     tied, untied = [tagged(9, final=7)] * 4, [tagged(*first, final=7) for first in ([9], ["0.5"], [9], [9])]
     step = step_with(policy=in_turn(*tied, *untied))
-    step.collect = lambda step, count: [answering(step, 1, 1, 1, 1)]
-    batch = stage().apply(step.collect(step, 1), step)
-    (kept,) = DynamicSampling(max_refills=1).apply(batch, step)
+    loop = Loop(Recipe([stage()]), [], None, TrainOptions())
+    loop.collect, step.collect = lambda step, count: [answering(step, 1, 1, 1, 1)], loop.gather
+    (kept,) = DynamicSampling(max_refills=1).apply(loop.gather(step, 1), step)
     assert [rollout.reward for rollout in kept] == [0, 0.125, 0, 0]
 
 

@@ -139,7 +139,7 @@ class Step(Context):
     number: int  # from 1
     prompts: int
     group_size: int
-    collect: Callable[["Step", int], Batch]  # chooses, explores and rewards that many more problems
+    collect: Callable[["Step", int], Batch]  # for a filter: that many more problems, rewarded and resampled
     progress: float = 0.0  # the share of the run's steps, or of its token budget, that came before this step
     sampled: Batch = field(default_factory=list)  # every group collected so far, before any filter
 

@@ -192,11 +192,12 @@ class Reward(Part):
 
 
 class Phase(IntEnum):
-    RESAMPLE = 0  # adds or replaces groups, having seen their rewards
+    RESAMPLE = 0  # adds or replaces groups, having seen their rewards. It sees each of a filter's refills too
     FILTER = 1
-    BASELINE = 2
-    SHAPE = 3
-    REUSE = 4  # sees rollouts just as they will be trained
+    RESCORE = 2  # changes the rewards of the groups that are kept
+    BASELINE = 3
+    SHAPE = 4
+    REUSE = 5  # sees rollouts just as they will be trained
 
 
 class Transform(Part):

@@ -1,7 +1,7 @@
 """One step of training. It names no method: all that varies comes from the recipe."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from rlvrlab.core.hashing import seed_of
 from rlvrlab.core.parts import Step
 from rlvrlab.core.recipe import Recipe
 from rlvrlab.core.records import Batch, Problem
-from rlvrlab.core.seams import Curriculum, Explorer, LossTerm, Revisit, StoredResponses, Supervisor, Transform
+from rlvrlab.core.seams import Curriculum, Explorer, LossTerm, Phase, Revisit, StoredResponses, Supervisor, Transform
 from rlvrlab.engines.trainer import Trainer
 from rlvrlab.training.options import TrainOptions
 
@@ -23,9 +23,10 @@ class Loop:
     options: TrainOptions
 
     def run(self, step: Step, lr: float) -> None:
-        batch = self.collect(step, step.prompts)
+        batch = self.gather(step, step.prompts)
         for transform in self.recipe.all(Transform):
-            batch = transform.apply(batch, step)
+            if transform.phase is not Phase.RESAMPLE:
+                batch = transform.apply(batch, step)
 
         updates, terms = self.split(batch, step), self.recipe.all(LossTerm)
         for later in updates[1:]:
@@ -36,6 +37,15 @@ class Loop:
             self.trainer.train_step(
                 update, terms, step.sampling, step.meter, lr, self.options.max_grad_norm, not number
             )
+
+    def gather(self, step: Step, count: int) -> Batch:
+        """A step's first batch, or a refill, which is resampled with random streams of its own."""
+        own = replace(step, stream=(*step.stream, len(step.sampled))) if step.sampled else step
+        batch = self.collect(step, count)
+        for transform in self.recipe.all(Transform):
+            if transform.phase is Phase.RESAMPLE:
+                batch = transform.apply(batch, own)
+        return batch
 
     def collect(self, step: Step, count: int) -> Batch:
         curriculum, explorer = self.recipe.one(Curriculum), self.recipe.one(Explorer)

@@ -213,7 +213,7 @@ class Run:
             number=number,
             prompts=self.options.prompts_per_step,
             group_size=self.options.group_size,
-            collect=self.loop.collect,
+            collect=self.loop.gather,
             progress=self.options.progress(self.done, generated(self.service.ledger)),
         )
 

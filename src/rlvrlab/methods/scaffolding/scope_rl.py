@@ -89,11 +89,6 @@ class Stage(Transform):
     def apply(self, batch: Batch, step: Step) -> Batch:
         if not self.start <= step.progress < self.end:
             return batch
-        collect = step.collect
-        step.collect = lambda step, count: self._measured(collect(step, count), step)  # a later filter's refills
-        return self._measured(batch, step)
-
-    def _measured(self, batch: Batch, step: Step) -> Batch:
         batch = self.act(batch, step)
         step.meter.mean("scope_rl/untied_share", [len({r.reward for r in group} - {None}) > 1 for group in batch])
         return batch
@@ -127,7 +122,7 @@ class Scaffold(Stage):
             step.meter.mean("scope_rl/weak_share", is_weak)
             step.meter.mean("scope_rl/scaffolded_share", place in routed)
 
-        own = replace(step, stream=(*step.stream, "scaffold", len(step.sampled)))
+        own = replace(step, stream=(*step.stream, "scaffold"))
         groups = begin([problem for problem, _, _ in routed.values()], step.group_size, own, list(routed))
         for group, (_, _, prompt) in zip(groups, routed.values(), strict=True):
             for rollout in group:
@@ -171,7 +166,7 @@ class Scaffold(Stage):
 class JudgeSteps(Judging, Stage):
     """Rewards right responses by their steps. The judge sees no other."""
 
-    phase = Phase.FILTER  # after all resampling, and before the baseline
+    phase = Phase.RESCORE
     _has_warned: bool = False
 
     def act(self, batch: Batch, step: Step) -> Batch:
