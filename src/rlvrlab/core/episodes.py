@@ -20,7 +20,7 @@ def sample_groups(problems: Sequence[Problem], size: int, context: Context, draw
 
 
 def begin(problems: Sequence[Problem], size: int, context: Context, draws: Sequence[int] = ()) -> Batch:
-    """`size` empty rollouts for each problem. `draws` tells apart repeats of one problem."""
+    """`size` rollouts for each problem, empty but for its prefix. `draws` tells apart repeats of one problem."""
     environment, batch = context.environment, []
     for problem, draw in zip(problems, draws or [0] * len(problems), strict=True):
         prompt = context.prompt(problem)
@@ -28,6 +28,8 @@ def begin(problems: Sequence[Problem], size: int, context: Context, draws: Seque
         for sample, rollout in enumerate(batch[-1]):
             rollout.seed = seed_of(*context.stream, problem.id, draw, sample)
             rollout.episode = environment.reset(problem) if isinstance(environment, Interactive) else None
+            if problem.prefix:
+                rollout.append(problem.prefix, np.zeros(len(problem.prefix)), Author.ENVIRONMENT, {})
     return batch
 
 

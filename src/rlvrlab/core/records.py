@@ -70,6 +70,7 @@ class Problem:
     demonstration: str | None = None  # a worked response, for supervised training
     history: tuple[Label, ...] = ()  # oldest first, ending in `answer`; empty if it has only ever had the file's
     images: tuple[Image, ...] = ()  # one for each IMAGE mark in the prompt
+    prefix: TokenIds = ()  # during training: the policy's tokens that every response starts with, given and untrained
 
     @property
     def label(self) -> Label:
@@ -106,7 +107,7 @@ class Problem:
 class Author(IntEnum):
     POLICY = 0
     OTHER_MODEL = 1
-    ENVIRONMENT = 2
+    ENVIRONMENT = 2  # or anything else that is given, and not sampled
 
 
 class Stop(StrEnum):
@@ -231,6 +232,11 @@ class Rollout:
     def is_on_policy(self) -> bool:
         """Whether `logprobs` are this step's policy's own, under the training context."""
         return not self.age and self.context == self.sampling_context and not np.isnan(self.logprobs).any()
+
+    @property
+    def is_unaided(self) -> bool:
+        """Whether it had neither a hint nor a given opening, so that its outcome says how hard its problem is."""
+        return self.context == self.sampling_context and not self.problem.prefix
 
     @property
     def observed_images(self) -> list[Image]:

@@ -15,6 +15,7 @@ GENERATORS = {
     "arithmetic": "rlvrlab.data.arithmetic:word_problems",
     "lab": "rlvrlab.data.lab:problems",
     "lookup": "rlvrlab.data.lookup:problems",
+    "routes": "rlvrlab.data.routes:problems",
     "shapes": "rlvrlab.data.shapes:problems",
     "answers": "rlvrlab.data.answers:answers",
     "reasoning_gym": "rlvrlab.data.gym:tasks",

@@ -1,3 +1,7 @@
 """Signal from groups that are all right or all wrong."""
 
-METHODS: dict[str, str] = {}
+METHODS = {
+    "bv_blend": "bv_blend:BvBlend",
+    "extra": "extra:Extra",
+}
+MEASURES = {"distinct": "distinct:Distinct"}

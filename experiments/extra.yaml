@@ -1,0 +1,43 @@
+model: lab
+
+warmup:
+  steps: 380
+  prompts_per_step: 32
+  data: {generator: routes, limit: 6000}
+
+data:
+  train: {generator: routes, limit: 148}
+  eval:
+    test: {generator: routes, limit: 120}
+  validation: 20
+
+roles: {embedder: ngrams}
+
+train:
+  max_generated_tokens: 130000
+  prompts_per_step: 32
+  group_size: 8
+  minibatches: 4
+  epochs: 2
+  max_new_tokens: 40
+  lr: 1.0e-4
+  lora_rank: 0
+  validate_every: 0
+  kl_every: 0
+  checkpoint_every: 100
+
+evaluate:
+  samples: 16
+  measures: [distinct]
+
+report: {control: grpo, curves: [tied_share, entropy, extra/bonus_share, extra/regenerated_groups]}
+
+headroom: {problems: 0}
+
+seeds: [0, 1, 2]
+
+arms:
+  grpo: {methods: [grpo]}
+  novelty: {methods: [{extra: {regenerate: 0}}]}
+  regeneration: {methods: [{extra: {bonus: 0, regenerate: 8, warmup_steps: 2, spacing: 4}}]}
+  extra: {methods: [{extra: {regenerate: 8, warmup_steps: 2, spacing: 4}}]}
