@@ -1,19 +1,19 @@
 model: lab
 
 warmup:
-  steps: 200
+  steps: 80
   data: {generator: lab, options: {families: [sum]}}
 
 data:
-  train: {generator: lab, limit: 1200, options: {families: [sum], tiers: [3, 4]}}
+  train: {generator: lab, limit: 1200, options: {families: [sum], tiers: [4]}}
   eval:
-    test: {generator: lab, limit: 300, options: {families: [sum], tiers: [3, 4]}}
+    test: {generator: lab, limit: 300, options: {families: [sum], tiers: [4]}}
   validation: 20
 
 roles: {embedder: ngrams}
 
 train:
-  max_generated_tokens: 120000
+  max_generated_tokens: 80000
   prompts_per_step: 32
   group_size: 8
   minibatches: 4

@@ -8,13 +8,13 @@ warmup:
 data:
   train: {generator: routes, limit: 148}
   eval:
-    test: {generator: routes, limit: 120}
+    test: {generator: routes, limit: 100, options: {digits: [5]}}
   validation: 20
 
 roles: {embedder: ngrams}
 
 train:
-  max_generated_tokens: 130000
+  max_generated_tokens: 100000
   prompts_per_step: 32
   group_size: 8
   minibatches: 4
