@@ -1,7 +1,13 @@
+# Sums of seven digits, after a warm-up so short that about one response in twenty is right and most groups are all wrong.
+# GRPO, a fixed weight of 0.5 on the history, and BV-Blend, at equal generated tokens. The warm-up's length was chosen, from
+# three, for that starting accuracy. No training option was tuned. Prompts differ only in their digits, so the clusters, of
+# hashed n-grams, are much alike: this tests the blend, and not the clustering. Under GRPO, the share of groups with an
+# advantage is 1 - tied_share.
+
 model: lab
 
 warmup:
-  steps: 80
+  steps: 100
   data: {generator: lab, options: {families: [sum]}}
 
 data:
@@ -13,7 +19,7 @@ data:
 roles: {embedder: ngrams}
 
 train:
-  max_generated_tokens: 80000
+  max_generated_tokens: 100000
   prompts_per_step: 32
   group_size: 8
   minibatches: 4

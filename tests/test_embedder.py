@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 from mock_server import KEY, embeddings, failure, serving
-from support import edit_params, run_stages
+from support import edit_params, repro_in_process, run_stages
 from transformers import AutoModel, AutoTokenizer, BertConfig, BertModel, BertTokenizer
 
 from rlvrlab.core.errors import UserError
@@ -225,3 +225,16 @@ def test_the_default_model_knows_meaning(tmp_path):
     assert vectors[0] == pytest.approx(unit(mean_state(weights.folder(), texts[0])), abs=1e-5)
     assert vectors[0] @ vectors[1] > 0.7 > 0.3 > vectors[0] @ vectors[2]
     assert np.array_equal(local(DEFAULT_EMBEDDER, tmp_path / "fresh").embed(texts[1:2], Ledger()), vectors[1:2])
+
+
+@pytest.mark.slow
+def test_dvc_reruns_what_embeds_when_the_embedder_changes(here):
+    arms = {"default": {"methods": ["bv_blend"]}, "own": {"methods": ["bv_blend"], "roles": {"embedder": "encoder"}}}
+    edit_params(here, arms=arms | {"hashed": {"methods": ["bv_blend"], "roles": {"embedder": "ngrams"}}})
+    save_encoder(here / "encoder")
+    assert {"reference-default", "reference-own", "reference-hashed"} <= repro_in_process(here)
+    save_encoder(here / "encoder", seed=1)
+    assert {name for name in repro_in_process(here) if name.startswith(("reference", "train"))} == {
+        "reference-own",
+        "train-own-0",
+    }

@@ -163,6 +163,8 @@ def test_a_prefix_is_judged_with_the_stored_ones_that_mean_the_same():
     part = Regenerate(warmup_steps=0, spacing=1)
     assert claimed(part, [written("90 x\n..", 2.0)]) == ["90 x\n"]
     assert claimed(part, [written("0 y\n..", 5.0)]) == ["90 x\n"]
+    part, saved = Regenerate(warmup_steps=0, spacing=1), part.state_dict()
+    part.load_state_dict(state.decode(*state.encode(saved)))
     assert claimed(part, [written("0 z\n..", 1.0)]) == ["90 x\n"]  # 1 and 5 average to 3
     assert claimed(part, [written("200\n..", 1.9)]) == ["200\n"]
 
@@ -251,15 +253,15 @@ def test_regenerated_groups_keep_their_sources_answer_and_the_batch_its_size(tin
 )
 def test_it_composes_and_resumes_exactly(tiny, tmp_path, methods):
     whole, resumed = (run_of(tiny(), *methods, rewards=[EndsLikeGold()], validate_every=0) for _ in range(2))
-    for _ in range(3):
-        whole.advance()
+    while whole.done < 2 or not whole.recipe.one(Regenerate).state_dict()["queue"]:
+        assert whole.advance()["step"] < 10
     state.save([whole.state_dict(), whole.trainer.state_dict()], tmp_path)
     own, trainers = state.load(tmp_path)
     resumed.load_state_dict(own), resumed.trainer.load_state_dict(trainers)
     for _ in range(2):
         whole.advance(), resumed.advance()
     assert torch.equal(weights(whole), weights(resumed)) and whole.history == resumed.history
-    fired = {name for metrics in whole.history[3:] for name, value in metrics.items() if value}
+    fired = {name for metrics in whole.history[-2:] for name, value in metrics.items() if value}
     assert "extra/regenerated_groups" in fired and ("extra/bonus_share" in fired or "bonus" in methods[0]["extra"])
 
 
