@@ -82,12 +82,20 @@ def run_of(folder, *methods, **train):
     return run
 
 
-@pytest.mark.parametrize("options", [{"regenerate": 0}, {"warmup_steps": 3, "boundary": "", "spacing": 1}])
-def test_without_a_bonus_or_regeneration_it_is_grpo(tiny, options):
-    plain, extra = run_of(tiny(), "grpo"), run_of(tiny(), {"extra": {"bonus": 0} | options})
+@pytest.mark.parametrize(
+    ("options", "is_same"),
+    [
+        ({"bonus": 0, "regenerate": 0}, True),
+        (SOON | {"bonus": 0, "warmup_steps": 3}, True),
+        (SOON | {"bonus": 0}, False),
+        ({"regenerate": 0}, False),
+    ],
+)
+def test_it_is_grpo_until_either_half_acts(tiny, options, is_same):
+    plain, extra = run_of(tiny(), "grpo"), run_of(tiny(), {"extra": options})
     for _ in range(4):
         plain.advance(), extra.advance()
-    assert torch.equal(weights(plain), weights(extra))
+    assert torch.equal(weights(plain), weights(extra)) == is_same
 
 
 def test_a_varied_all_right_group_gets_advantages_once_its_prompt_has_a_history():
