@@ -78,7 +78,7 @@ class Regenerate(Regeneration, Revisit):
         vectors = iter(step.models.embed([policy.decode(r.tokens[:end].tolist()) for r in cuts for end in cuts[r]]))
         best = []
         for rollout, ends in cuts.items():
-            new = {
+            new: Arrays = {
                 "tokens": rollout.tokens[: ends[-1]].astype(np.int32),
                 "starts": np.zeros(len(ends), np.int64),
                 "lengths": np.array(ends),
