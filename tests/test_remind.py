@@ -119,6 +119,12 @@ def test_a_review_takes_the_pools_label_and_waits_while_its_problem_is_not_eligi
     assert queue(part) == [0]
 
 
+def test_a_group_with_a_given_opening_is_neither_fresh_nor_a_review():
+    part, opened = Remind(admission=1, **OFTEN), [replace(problem, prefix=(5, 6)) for problem in POOL[:2]]
+    play(part, 1, [(0, (1, 1))])
+    assert play(part, 2, [(opened[0], (1, 1)), (opened[1], (1, 1)), (0, (1, 0))]) == [0] and queue(part) == [0]
+
+
 def test_the_control_reviews_any_problem_seen_and_no_other():
     play(part := RandomReview(**OFTEN), 1, [(0, (0, 0)), (1, (1, 1)), (2, (1, 0)), (3, (0, 0))])
     counts = Counter(n for number in range(2, 202) for n in set(play(part, number)))

@@ -14,8 +14,9 @@ def lacks_verdicts(batch: Batch) -> bool:
 
 
 def success_rates(batch: Batch) -> dict[str, float | None]:
-    """By problem id, from each problem's first group: a later one may be a supervisor's rewording of it."""
+    """By problem id, from each problem's first unaided group: a later one may be a supervisor's rewording of it."""
     rates: dict[str, float | None] = {}
-    for group in filter(None, batch):
-        rates.setdefault(group[0].problem.id, accuracy(group))
+    for group in batch:
+        if group and group[0].is_unaided:
+            rates.setdefault(group[0].problem.id, accuracy(group))
     return rates
