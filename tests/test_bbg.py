@@ -95,6 +95,18 @@ def test_an_all_wrong_group_has_the_gradient_of_its_mean_log_probability(tiny):
     torch.testing.assert_close(ours, torch.cat([p.grad.flatten() for p in plain.parameters()]), atol=1e-4, rtol=1e-3)
 
 
+class WrongThenRight(StartsLow):
+    def grade(self, batch, context):
+        return [Grade(float(context.number > 1), context.number > 1)] * len(flatten(batch))
+
+
+def test_a_step_that_keeps_no_group_moves_no_weight(tiny):
+    run = make_run(tiny(), ["bbg"], rewards=[WrongThenRight()], weight_decay=0.1)
+    assert run.advance()["grad_norm"] > 0
+    before = weights(run)
+    assert run.advance()["bbg/empty_batch"] == 1 and torch.equal(weights(run), before)
+
+
 class PartialCredit(StartsLow):
     def grade(self, batch, context):
         return [Grade(0.5)] * len(flatten(batch))

@@ -71,6 +71,8 @@ class Loop:
 
     def split(self, batch: Batch, step: Step) -> list[Batch]:
         """One batch for each optimiser step of an epoch. Groups stay whole."""
+        if not batch:  # filtered away: momentum and weight decay would move the weights on no evidence
+            return []
         order = np.random.default_rng(seed_of(*step.stream, "minibatches")).permutation(len(batch))
-        pieces = np.array_split(order, max(1, min(self.options.minibatches, len(batch))))
+        pieces = np.array_split(order, min(self.options.minibatches, len(batch)))
         return [[batch[index] for index in sorted(indices)] for indices in pieces]

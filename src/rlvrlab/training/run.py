@@ -220,5 +220,5 @@ class Run:
 
 def _note(metrics: dict[str, float]) -> str:
     if not metrics["tokens_per_second"]:
-        return f"loss {metrics['loss']:.3f}"
+        return f"loss {metrics.get('loss', 0):.3f}"
     return f"reward {metrics.get('reward', 0):.2f}  {metrics['tokens_per_second']:.0f} tokens/s"
