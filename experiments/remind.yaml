@@ -35,7 +35,7 @@ evaluate:
 
 headroom: {problems: 0}
 
-report: {curves: [turnover/mastered, turnover/retention, remind/queue, review/share]}
+report: {control: grpo, curves: [turnover/mastered, turnover/retention, remind/queue, review/share]}
 
 seeds: [0, 1, 2]
 

@@ -5,11 +5,12 @@ from itertools import combinations
 
 import numpy as np
 import pytest
-from support import edit_params, run_stages
+from support import ROOT, edit_params, run_stages
 from test_evaluation import evaluation, frame
 
 from rlvrlab.core.errors import UserError
 from rlvrlab.evaluation import symptoms, table, verdict
+from rlvrlab.methods.catalogue import METHODS
 from rlvrlab.pipeline import plan
 
 
@@ -48,6 +49,16 @@ def test_entropy_collapses_only_by_a_lot_and_over_enough_steps():
     assert not in_training(run(entropy=[0.9, 0.1]))
 
 
+def test_a_probes_losses_count_only_beyond_its_noise():
+    def probed(lost, noise):
+        return run(**{"turnover/lost": lost, "turnover/noise": noise, "turnover/mastered": [40] * len(lost)})
+
+    assert in_training(probed([9, 7], [1, 2])) == {
+        "forgetting": "8.0 probe problems at each look, where sampling noise would lose 1.5"
+    }
+    assert not in_training(probed([9, 7], [6, 5])) and not in_training(probed([0], [0]))
+
+
 def test_sharpening_that_raises_accuracy_shows_as_a_fall_in_pass_at_k():
     rng = np.random.default_rng(0)
     before, after = draws(rng, [0.3] * 100), draws(rng, [1.0] * 60 + [0.0] * 40, seeds=3)
@@ -83,6 +94,13 @@ def test_an_unchanged_model_seldom_shows_a_symptom():
         rates = rng.uniform(0.2, 0.8, 80)
         alarms += on_a_set(base=draws(rng, rates, 1, 4), arm=draws(rng, rates, 1, 4))
     assert len(alarms) <= 6
+
+
+def test_every_method_that_a_symptom_suggests_exists_and_is_on_the_page():
+    sections = (ROOT / "docs/which-method.md").read_text().split("\n## ")
+    for title, methods in verdict.SYMPTOMS.values():
+        (section,) = (text for text in sections if text.startswith(title.partition(",")[0]))
+        assert all(method in METHODS and f"`{method}`" in section for method in methods)
 
 
 def test_a_control_is_corrected_as_its_own_family_and_leads_the_verdict():

@@ -6,6 +6,7 @@ from statistics import mean
 from typing import Any
 
 import numpy as np
+from scipy.special import bdtrc
 
 from rlvrlab.evaluation import outcomes
 from rlvrlab.evaluation.statistics import LEVEL, compare, holm
@@ -23,7 +24,7 @@ LOST_SHARE = 0.05  # of the mastered problems, beyond what sampling noise loses
 
 
 def in_training(arm: str, runs: Sequence[Run]) -> Iterator[Row]:
-    """From the last quarter of the steps, as means over seeds."""
+    """Ties and entropy are those of the last quarter of the steps, as means over seeds."""
     histories = [[step for step in run["history"] if step["step"]] for run in runs]
     if not all(histories) or not all(run["ledger"].get("policy/generated") for run in runs):
         return  # stored responses neither tie nor explore
@@ -35,6 +36,15 @@ def in_training(arm: str, runs: Sequence[Run]) -> Iterator[Row]:
     early, late = _mean_of(histories, "entropy", 1 / 8), _mean_of(histories, "entropy", -1 / 4)
     if min(map(len, histories)) >= FEWEST_STEPS and early and late is not None and late < COLLAPSED * early:
         yield _row("entropy", arm, f"from {early:.2f} to {late:.2f}")
+    if looks := [step for steps in histories for step in steps if "turnover/lost" in step]:
+        lost, noise, mastered = (
+            sum(look[f"turnover/{name}"] for look in looks) for name in ("lost", "noise", "mastered")
+        )
+        # Noise is half the changes between two looks at the same weights, so by chance a third of all these are losses.
+        p = bdtrc(round(lost) - 1, round(lost + 2 * noise), 1 / 3) if lost else 1
+        if p < 1 - LEVEL and lost - noise > LOST_SHARE * mastered:
+            each = f"{lost / len(looks):.1f} probe problems at each look"
+            yield _row("forgetting", arm, f"{each}, where sampling noise would lose {noise / len(looks):.1f}")
 
 
 def on_a_set(evaluation: Evaluation, parents: Mapping[str, str | None]) -> Iterator[Row]:
