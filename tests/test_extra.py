@@ -36,6 +36,8 @@ from rlvrlab.engines.embedding.embedder import Embedder
 from rlvrlab.engines.embedding.encoders import Ngrams
 from rlvrlab.methods.baselines.advantages import Standardised
 from rlvrlab.methods.baselines.losses import Clipped
+from rlvrlab.methods.forgetting.outcomes import success_rates
+from rlvrlab.methods.recovery.latent_revise import _failure
 from rlvrlab.methods.ties import extra_regeneration
 from rlvrlab.methods.ties.distinct import Distinct
 from rlvrlab.methods.ties.extra_novelty import NoveltyBonus
@@ -286,6 +288,12 @@ def test_it_composes_and_resumes_exactly(tiny, tmp_path, methods):
 def test_what_cannot_work_is_refused(methods, said):
     with pytest.raises(UserError, match=said):
         recipe_for(methods, TrainOptions(group_size=8))
+
+
+def test_other_methods_take_no_regenerated_group_for_the_problems_own():
+    own, regenerated = ([written("abc", problem=replace(PROBLEM, prefix=prefix))] for prefix in ((), (97,)))
+    assert success_rates([own]) == {"p": 0} and success_rates([regenerated]) == {}
+    assert _failure(own) is own[0] and _failure(regenerated) is None
 
 
 def test_each_half_says_why_it_never_acted():

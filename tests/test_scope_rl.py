@@ -161,6 +161,12 @@ def test_groups_below_the_threshold_get_the_questions_and_never_the_answers():
     assert stage().apply(batch, step) == batch
 
 
+def test_a_group_with_a_given_opening_gets_no_scaffold():
+    step = step_with(policy=in_turn(*"1234"))
+    group = answering(step, 1, 2, problem=replace(HARD, prefix=(1,)))
+    assert stage().act([group], step) == [group] and not step.meter.values()["scope_rl/weak_share"]
+
+
 def test_a_threshold_of_zero_is_grpo(tiny, tmp_path, capsys):
     runs = [scope_run(tiny(), ["grpo"])]
     runs += [scope_run(tiny(), [{"scope_rl": DIGITS | {"threshold": threshold}}]) for threshold in (0, 0.5)]

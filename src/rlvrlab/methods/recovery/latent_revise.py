@@ -100,7 +100,8 @@ class Recover(Transform):
 def _failure(group: Group) -> Rollout | None:
     """The first that can be revised, if all are wrong. Its problem has the label that it was graded against."""
     wrong = [rollout for rollout in group if rollout.reward is not None] if accuracy(group) == 0 else []
-    return next((r for r in wrong if len(r) > 1 and r.is_on_policy and (r.problem.answer or "").strip()), None)
+    own = (r for r in wrong if r.is_on_policy and r.is_unaided)
+    return next((r for r in own if len(r) > 1 and (r.problem.answer or "").strip()), None)
 
 
 def _is_clean(failed: Rollout, soft: Soft, step: Step) -> bool:

@@ -112,8 +112,8 @@ class Scaffold(Stage):
         routed = {}
         for place, group in enumerate(batch):
             rate = accuracy(group)
-            # A group that was sampled under a hint has had its help.
-            is_weak = rate is not None and rate < self.threshold and group[0].context == group[0].sampling_context
+            # A group that was sampled under a hint, or from a prefix, has had its help.
+            is_weak = rate is not None and rate < self.threshold and group[0].is_unaided
             if is_weak and (pairs := pairs_of(problem := group[0].problem, step)):
                 listed = "\n".join(f"{number}. {question}" for number, (question, _) in enumerate(pairs, 1))
                 text, limit = self.template.replace("{questions}", listed), step.sampling.max_new_tokens
