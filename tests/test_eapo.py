@@ -24,6 +24,8 @@ from rlvrlab.core.options import Sampling
 from rlvrlab.core.records import ADVANTAGE, Author, Rollout, flatten
 from rlvrlab.core.service import FROM_PARTNER, LOG_IMPORTANCE
 from rlvrlab.methods.recovery.eapo import Eapo, injections
+from rlvrlab.pipeline.recipes import recipe_for
+from rlvrlab.training.options import TrainOptions
 
 THREE = [5, 6, 7]  # the only tokens that `fixed` allows
 
@@ -153,6 +155,13 @@ def test_injections_are_counted_across_turns_and_observations_weigh_one(tiny, pr
         own = rollout.authors == Author.POLICY
         np.testing.assert_allclose(rollout.logprobs[own], plain_logprobs(plain, rollout, 3.0).detach()[own], atol=1e-3)
         assert (rollout.channels[ADVANTAGE][~own] == 1).all()
+
+
+def test_weights_are_refused_where_the_loss_would_take_them_into_a_margin():
+    dpo = {"dpo": {"pairs": "rollouts"}}
+    with pytest.raises(UserError, match="correction: none"):
+        recipe_for([dpo, {"eapo": {"teacher": "reference"}}], TrainOptions())
+    assert recipe_for([dpo, {"eapo": {"teacher": "reference", "correction": "none"}}], TrainOptions())
 
 
 def test_a_prior_that_is_missing_or_has_another_vocabulary_is_refused(tiny, tmp_path):

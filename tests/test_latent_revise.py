@@ -164,6 +164,17 @@ def test_one_member_of_each_failed_group_with_a_label_is_replaced(tiny):
     assert logged["latent_revise/recovery_rate"] == 0.5 and logged["latent_revise/failed_length"] == 9
 
 
+def test_a_right_response_that_another_reward_could_not_score_is_not_kept(tiny):
+    class FailsOnTheFirst(Reward):
+        def grade(self, batch, context):
+            return [Grade(None, failed=not place) for place in range(len(flatten(batch)))]
+
+    step = step_for(tiny())
+    step.rewards.append(FailsOnTheFirst())
+    (found,) = LatentRevise(gamma=0).parts()[0].recover([[failed((5, *FAILURE[1:]))]], step).values()
+    assert [rollout.reward for rollout in found] == [1] * 7
+
+
 @pytest.mark.parametrize("reuse", ["replace", "sft"])
 def test_only_recovered_continuations_are_raised_and_under_the_stored_prefix(tiny, reuse):
     methods = [{"latent_revise": {"cue": "a=", "reuse": reuse, "samples": 24, "sft_weight": 3}}]
@@ -204,7 +215,12 @@ def test_what_it_cannot_work_with_is_refused_and_idling_is_reported(tiny, tmp_pa
         make_run(tiny(), ["latent_revise"], environment=Counting())
     with pytest.raises(UserError, match="no sampled failure"):
         make_run(tiny(), ["sft", "latent_revise"])
-    (part,) = LatentRevise().parts()
+    for reuse in ("replace", "sft"):
+        with pytest.raises(UserError, match="whole responses"):
+            make_run(tiny(), [{"dpo": {"pairs": "rollouts"}}, {"latent_revise": {"reuse": reuse}}])
+    (part,), (control,) = LatentRevise().parts(), LatentRevise(gamma=0).parts()
+    assert "gamma" in part.idle({"latent_revise/failed_groups"})
+    assert "cue" not in control.idle({"latent_revise/failed_groups"})
     assert "answer column" in part.lacks([Problem("code", "write it")]) and not part.lacks([PROBLEM.withheld()])
     make_run(tiny(), ["latent_revise"], steps=1, max_new_tokens=1).train(tmp_path)
     assert "latent_revise revised nothing" in capsys.readouterr().err

@@ -16,6 +16,7 @@ from rlvrlab.core.parts import Method, Part, Step
 from rlvrlab.core.records import ADVANTAGE, Batch, Problem, Rollout, flatten, verdicts
 from rlvrlab.core.seams import Explorer, Transform
 from rlvrlab.core.service import FROM_PARTNER, LOG_IMPORTANCE, Partner, Steering
+from rlvrlab.methods.baselines.dpo import PairLoss
 from rlvrlab.methods.baselines.losses import MAX_LOG_RATIO
 
 if TYPE_CHECKING:
@@ -104,6 +105,11 @@ class WeighExperience(Transform):
     reads = frozenset({ADVANTAGE, LOG_IMPORTANCE})
     correction: Correction
     cap: float
+
+    def objection(self, other: Part) -> str | None:
+        if isinstance(other, PairLoss) and self.correction != "none":
+            return "its weights would distort a pair's margin, unless eapo has correction: none"
+        return None
 
     def apply(self, batch: Batch, step: Step) -> Batch:
         for rollout in flatten(batch):

@@ -19,6 +19,7 @@ from rlvrlab.core.records import CORRECTION_CAP, Author, Batch, Group, Problem, 
 from rlvrlab.core.rows import Rows
 from rlvrlab.core.seams import Phase, StoredResponses, Transform
 from rlvrlab.core.service import Model, Soft, Steering
+from rlvrlab.methods.baselines.dpo import PairLoss
 from rlvrlab.methods.baselines.losses import Average, TokenLoss
 from rlvrlab.methods.recovery.revision import Revision, heaviest, leaks
 
@@ -41,6 +42,8 @@ class Recover(Transform):
     def objection(self, other: Part) -> str | None:
         if isinstance(other, Interactive):
             return "latent_revise rewrites the start of one response, and an episode's turns answer each other"
+        if isinstance(other, PairLoss):
+            return "a pair's margin compares whole responses, and a recovered one's prefix is not trained"
         return "stored responses leave no sampled failure to revise" if isinstance(other, StoredResponses) else None
 
     def lacks(self, problems: Sequence[Problem]) -> str | None:
@@ -53,7 +56,8 @@ class Recover(Transform):
             return None
         if "latent_revise/failed_groups" not in fired:
             return "latent_revise revised nothing: no group with an answer was judged all wrong. Use harder problems."
-        return "latent_revise recovered no problem. Set its cue to what the model writes before an answer."
+        fix = "Lower gamma, and set its cue to what the model writes before an answer"
+        return f"latent_revise recovered no problem. {fix if self.revision.gamma else 'Raise samples'}."
 
     def recover(self, batch: Batch, step: Step) -> dict[Rollout, Group]:
         """One failure from each failed group that could be recovered, and the right responses made from it."""
@@ -63,7 +67,7 @@ class Recover(Transform):
         softs = self.revision.revise(list(objectives.values()), [failed.seed for failed in objectives], step)
         revised = {f: soft for f, soft in zip(objectives, softs, strict=True) if _is_clean(f, soft, step)}
         attempts = self._continue(revised, step)
-        found = {failed: right for failed, group in attempts.items() if (right := [r for r in group if r.correct])}
+        found = {failed: right for failed, group in attempts.items() if (right := _right(group))}
 
         step.meter.add("latent_revise/failed_groups", len(failures))
         step.meter.add("latent_revise/recovered_groups", len(found))
@@ -102,6 +106,11 @@ def _failure(group: Group) -> Rollout | None:
     wrong = [rollout for rollout in group if rollout.reward is not None] if accuracy(group) == 0 else []
     own = (r for r in wrong if r.is_on_policy and r.is_unaided)
     return next((r for r in own if len(r) > 1 and (r.problem.answer or "").strip()), None)
+
+
+def _right(group: Group) -> Group:
+    """One that another reward failed on has its verdict, but would get no advantage."""
+    return [rollout for rollout in group if rollout.correct and rollout.reward is not None]
 
 
 def _is_clean(failed: Rollout, soft: Soft, step: Step) -> bool:
