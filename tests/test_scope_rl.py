@@ -24,7 +24,7 @@ from rlvrlab.methods.scaffolding.scope_rl import Scaffold, ScopeRl, process_rewa
 from rlvrlab.methods.scaffolding.step_quality import StepQuality
 from rlvrlab.methods.scaffolding.steps import INSTRUCTION, Kind, labels_in, question, steps_of
 from rlvrlab.methods.scaffolding.subquestions import EXAMPLE, Subquestions, pairs_in, pairs_written
-from rlvrlab.pipeline.recipes import recipe_for
+from rlvrlab.pipeline.recipes import recipe_for, rewards_for
 from rlvrlab.training.loop import Loop
 from rlvrlab.training.options import TrainOptions
 from rlvrlab.verifiers.rewards import Math
@@ -132,8 +132,6 @@ class Fussy(Math):
 
 
 class Bonus(Reward):
-    verdict: bool = False
-
     def grade(self, batch, context):
         return [Grade(3.0) for _ in flatten(batch)]
 
@@ -143,6 +141,27 @@ def test_shaping_bonuses_and_weights_stay_and_the_unscorable_get_nothing():
     given = scaffolded(tagged("0.5", 71, final=7), "sigh", rewards=rewards[1:])
     assert given == [pytest.approx(2 * 0.25 - 0.1), None]
     assert scaffolded(tagged("0.5", 71), rewards=rewards) == pytest.approx([3 + 2 * 0.25 - 0.1])
+
+
+FUNCTIONS = """
+def outcome(data_source, solution_str, ground_truth, extra_info=None):
+    return {"score": float("100" in solution_str), "acc": "100" in solution_str}
+
+def polite(completions, **rest):
+    return [float("please" in completion) for completion in completions]
+"""
+
+
+def test_a_format_function_stays_a_bonus_beside_the_function_that_judges(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "own.py").write_text(FUNCTIONS)
+    rewards = rewards_for([{"own.py:polite": {"weight": 0.1, "workers": 1}}, {"own.py:outcome": {"workers": 1}}])
+    half = tagged("0.5", 71)
+    assert scaffolded(half, half + " please", rewards=rewards) == pytest.approx([0.25, 0.35])
+    step = step_with(rewards, judge=Scripted(lambda prompt: "1: erroneous"))
+    group = graded(step, "100", "100, please", "7, please")
+    stage(judge="judge", switch=0).apply([group], step)
+    assert [rollout.reward for rollout in group] == pytest.approx([0.5, 0.6, 0.1])
 
 
 def test_groups_below_the_threshold_get_the_questions_and_never_the_answers():
@@ -241,12 +260,18 @@ def test_the_shapes_of_a_column(cell):
         ([{"question": "x", "answer": [1, 2]}], "the answer of item 1 is [1, 2]"),
         ({"question": ["x", "y"], "answer": [1]}, "2 questions and 1 answers"),
         ('[{"question": "x"', "which is not JSON"),
+        (r'[["x", "\frac{1}{2}"]]', "the answer of item 1 has a backslash"),
+        (r"[['What is 2 \times 3?', '6']]", "the question of item 1 has a backslash"),
         (7, "it is 7, and not a list"),
         *((blank, "no problem has sub-questions") for blank in (None, " ", [], "[]", float("nan"))),
     ],
 )
 def test_a_bad_column_is_named_before_anything_is_spent(cell, cause):
     assert cause in ScopeRl().parts()[0].lacks([Problem("p", "Find it.", "1", {"subquestions": cell})])
+
+
+def test_a_missing_column_is_named_with_those_that_the_data_has():
+    assert "Other columns: Steps." in ScopeRl().parts()[0].lacks([replace(HARD, extra={"Steps": PAIRS})])
 
 
 def test_written_sub_questions_must_be_well_formed_and_give_no_result_away():
@@ -261,6 +286,7 @@ def test_written_sub_questions_must_be_well_formed_and_give_no_result_away():
     assert read(("Why?", "Because " * 9)) == pairs_written("I cannot.", problem, step) == []
     latex = r'[{"question": "What is \"h\" \times \pi?", "answer": "\frac{\\pi}{2}"}]'
     assert pairs_written(latex, problem, step) == [(r'What is "h" \times \pi?', r"\frac{\pi}{2}")]
+    assert pairs_written(r'[["Which angle?", "\u03C0"]]', problem, step) == [("Which angle?", "π")]
 
 
 def test_the_writer_fills_gaps_and_no_withheld_label_gets_sub_questions():

@@ -31,6 +31,7 @@ TOLERATED_FAILURE_SHARE = 0.2
 def grade(batch: Batch, rewards: Sequence[Reward], context: Context) -> None:
     """Sets each rollout's reward to the weighted sum of the scores given. The first verdict given is its verdict.
 
+    The score that came with that verdict is the first of its `scores`.
     A reward that does not apply is left out of the sum. A rollout is unscorable if none applies, or if any failed.
     """
     rollouts = flatten(batch := ended(batch))
@@ -39,7 +40,8 @@ def grade(batch: Batch, rewards: Sequence[Reward], context: Context) -> None:
         grades = [column[number] for column in columns]
         failures = [given for given in grades if given.failed]
         scored = [(r, given.score) for r, given in zip(rewards, grades, strict=True) if given.score is not None]
-        rollout.scores = {reward.label: score for reward, score in scored}
+        judge = next((r for r, given in zip(rewards, grades, strict=True) if given.correct is not None), None)
+        rollout.scores = {r.label: score for r, score in sorted(scored, key=lambda pair: pair[0] is not judge)}
         scorable = not failures and any(not reward.shapes for reward, _ in scored)
         rollout.reward = sum(reward.weight * score for reward, score in scored) if scorable else None
         # The answer is that of the reward that judged, so that a bonus beside it cannot hide "no answer".

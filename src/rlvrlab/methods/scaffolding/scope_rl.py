@@ -59,12 +59,9 @@ def process_reward(labels: Sequence[Kind]) -> float:
 
 
 def rescore(rollout: Rollout, value: float, step: Step) -> None:
-    """`value` takes the place of the outcome's score. Rewards that never give a verdict add what they did."""
-    rollout.reward = 0.0
-    for reward in step.rewards:
-        if reward.label in rollout.scores:
-            is_bonus = reward.shapes or getattr(reward, "verdict", True) is False
-            rollout.reward += reward.weight * (rollout.scores[reward.label] if is_bonus else value)
+    """`value` takes the place of the score that came with the verdict. Every other reward adds what it did."""
+    scores = rollout.scores | {next(iter(rollout.scores)): value}
+    rollout.reward = sum(reward.weight * scores.get(reward.label, 0.0) for reward in step.rewards)
 
 
 class Stage(Transform):

@@ -30,6 +30,7 @@ INSTRUCTION = (
     + "\n\nReply with such a JSON list for this problem, and nothing else."
 )
 LONGEST_WRITTEN_ANSWER = 40  # characters: no response would match a sentence
+MANGLED_LATEX = re.compile(r"[\a\b\f\v]|\t(imes|ext|heta|frac)|\r(ight|ho)")  # as \frac or \times is, once unescaped
 
 
 def pairs_in(cell: Any) -> list[Pair]:
@@ -76,6 +77,8 @@ def _pair(item: Any, number: int) -> Pair:
             raise ValueError(f"item {number} has no {name}")
         if isinstance(value, dict | list):
             raise ValueError(f"the {name} of item {number} is {value!r:.40}, and not text or a number")
+        if MANGLED_LATEX.search(str(value)):
+            raise ValueError(f"the {name} of item {number} has a backslash that was read as an escape, so double it")
     return str(values[0]).strip(), str(values[1]).strip()
 
 
@@ -83,7 +86,7 @@ def pairs_written(reply: str, problem: Problem, context: Context) -> list[Pair]:
     """Empty unless the reply is well formed, and its questions state no result that the problem does not."""
     listed = reply[reply.find("[") : reply.rfind("]") + 1]
     # Models leave LaTeX's backslashes single, and JSON would read \frac as a form feed.
-    listed = re.sub(r'\\(["\\/]|u[0-9a-f]{4}|n(?![a-z]))?', lambda found: found[0] if found[1] else r"\\", listed)
+    listed = re.sub(r'\\(["\\/]|u[0-9a-fA-F]{4}|n(?![a-z]))?', lambda found: found[0] if found[1] else r"\\", listed)
     try:
         pairs = pairs_in(listed)
     except ValueError:
@@ -127,8 +130,9 @@ class Subquestions(Precompute):
                 return f"cannot read the column {self.column} of {problem.text[:40]!r}: {error}. {SHAPE}"
         if has_some or self.writer:
             return None
+        others = sorted({name for problem in problems for name in problem.extra} - {self.column})
         return (
-            f"no problem has sub-questions in the column {self.column}. "
+            f"no problem has sub-questions in the column {self.column}. Other columns: {', '.join(others) or 'none'}. "
             "Set scope_rl's column, or its writer to a role that writes them."
         )
 
