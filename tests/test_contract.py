@@ -26,6 +26,8 @@ TERMS = {
     key: {"options": {}, "arm": {}, "builds_on": "grpo", "changes": True} | TERMS.get(key, {})
     for key in (*ARMS, *MERGES)
 }
+# Where its arm trains otherwise, that alone changes the update, so it is compared with an arm that trains alike.
+ALIKE = {key: f"without_{key}" for key in ARMS if "train" in TERMS[key]["arm"]}
 # Two updates a batch, or every ratio is 1. Responses of several lengths, or all averages agree.
 TRAIN = {"steps": 3, "prompts_per_step": 4, "group_size": 4, "max_new_tokens": 12, "lr": 1e-4, "lora_rank": 0}
 TRAIN |= {"minibatches": 2, "checkpoint_every": 1, "validate_every": 0}
@@ -39,6 +41,7 @@ def lab(tmp_path_factory, request):
     merges = {name: key for name, key in MERGES.items() if keys & {name, None}}
     keys |= {"grpo", "rloo", *(TERMS[key]["builds_on"] for key in keys - {None})}
     arms = {key: {"methods": [{key: TERMS[key]["options"]}]} | TERMS[key]["arm"] for key in ARMS if key in keys}
+    arms |= {ALIKE[key]: arms[TERMS[key]["builds_on"]] | TERMS[key]["arm"] for key in ALIKE if key in keys}
     folder = tmp_path_factory.mktemp("contract") / "lab"
     workspace.create(folder, "lab", smoke=True)
     digits = [f"{a}{b}{c}" for a in "975" for b in "148" for c in "236"]
@@ -80,7 +83,7 @@ def test_a_method_runs_changes_the_update_and_resumes_exactly(lab, key):
     assert key in {row["model"] for row in json.loads((folder / "reports/summary.json").read_text())["results"]}
     assert trained[key].isfinite().all() and not torch.equal(trained[key], weights(folder / "models/base"))
     if TERMS[key]["changes"] is not None:
-        assert torch.equal(trained[key], trained[TERMS[key]["builds_on"]]) != TERMS[key]["changes"]
+        assert torch.equal(trained[key], trained[ALIKE.get(key, TERMS[key]["builds_on"])]) != TERMS[key]["changes"]
     assert torch.equal(weights(folder / f"models/{key}/0"), trained[key])
 
 
