@@ -28,7 +28,19 @@ from rlvrlab.core.episodes import sample_groups
 from rlvrlab.core.errors import UserError
 from rlvrlab.core.grading import measure
 from rlvrlab.core.options import Sampling
-from rlvrlab.core.records import ADVANTAGE, ENTROPY, Action, Exchange, Grade, Problem, Rollout, Stop, flatten
+from rlvrlab.core.records import (
+    ADVANTAGE,
+    CORRECTION_CAP,
+    ENTROPY,
+    Action,
+    Author,
+    Exchange,
+    Grade,
+    Problem,
+    Rollout,
+    Stop,
+    flatten,
+)
 from rlvrlab.core.seams import Reward
 from rlvrlab.data import routes
 from rlvrlab.engines import state
@@ -190,6 +202,12 @@ def test_only_hard_ordinary_groups_after_the_warm_up_are_cut():
     assert not claimed(part, group(0), number=3, pool=POOL)  # its problem may no longer be drawn
 
 
+def test_a_solved_group_of_one_is_not_hard():
+    part, step = Regenerate(warmup_steps=0, spacing=1), replace(bare_step(models=Scripted()), group_size=1, prompts=8)
+    part.observe([[written("1\n..", correct=True)], [written("2\n..")]], step)
+    assert [bytes(problem.prefix) for problem in part.claim([PROBLEM], 8, step)] == [b"2\n"]
+
+
 def test_the_queue_the_store_and_a_steps_places_are_bounded(monkeypatch):
     monkeypatch.setattr(extra_regeneration, "MOST_QUEUED", 9)
     monkeypatch.setattr(extra_regeneration, "MOST_STORED", 3)
@@ -201,10 +219,15 @@ def test_the_queue_the_store_and_a_steps_places_are_bounded(monkeypatch):
     assert len(stored["vectors"]) == 3 and bytes(stored["tokens"].tolist()) == b"300\n-\n330\n-\n"
 
 
-def test_entropy_is_scored_where_the_sampler_gives_none(tiny):
+@pytest.mark.parametrize("by_torch", [0, 1], ids=["vllm", "torch and then vllm"])
+def test_entropy_is_scored_where_the_sampler_gives_none(tiny, by_torch):
     step = bare_step(models=serve(tiny()), sampling=Sampling(max_new_tokens=6, temperature=0.7))
     (group,) = sample_groups([PROBLEM], 3, step)
-    bare = [replace(rollout, channels={}) for rollout in group]
+    bare = [Rollout.single_turn(PROBLEM, r.context, r.tokens[:by_torch], r.logprobs[:by_torch]) for r in group]
+    for own, r in zip(bare, group, strict=True):
+        own.channels |= {ENTROPY: r.channels[ENTROPY][:by_torch]} if by_torch else {}
+        caps = {CORRECTION_CAP: np.full(len(r) - by_torch, 2.0)}
+        own.append(r.tokens[by_torch:], r.logprobs[by_torch:], Author.POLICY, caps)
     for rollout, scored in zip(group, extra_regeneration._entropies(bare, step).values(), strict=True):
         assert scored == pytest.approx(rollout.channels[ENTROPY], abs=1e-4)
 
@@ -283,11 +306,12 @@ def test_it_composes_and_resumes_exactly(tiny, tmp_path, methods):
         (["extra", "ttrl"], "independent votes"),
         (["extra", "pair"], "reshaping the advantages"),
         ([{"extra": {"history": 4}}], "Raise history"),
+        ([{"extra": {"spacing": 99}}], "Lower spacing"),
     ],
 )
 def test_what_cannot_work_is_refused(methods, said):
     with pytest.raises(UserError, match=said):
-        recipe_for(methods, TrainOptions(group_size=8))
+        recipe_for(methods, TrainOptions(group_size=8, max_new_tokens=100))
 
 
 def test_other_methods_take_no_regenerated_group_for_the_problems_own():

@@ -1,6 +1,6 @@
 """Trying a hard problem again, from the opening that the policy was surest of."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from math import ceil
 from typing import Any
@@ -10,7 +10,18 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, PrivateAttr
 
 from rlvrlab.core.options import Options
 from rlvrlab.core.parts import Part, Step
-from rlvrlab.core.records import ENTROPY, Author, Batch, Group, Problem, Rollout, accuracy, ended, flatten
+from rlvrlab.core.records import (
+    CORRECTION_CAP,
+    ENTROPY,
+    Author,
+    Batch,
+    Group,
+    Problem,
+    Rollout,
+    accuracy,
+    ended,
+    flatten,
+)
 from rlvrlab.core.seams import Revisit, Reward, StoredResponses, Supervisor
 from rlvrlab.core.service import Want
 from rlvrlab.methods.exploration.tandem_writing import token_texts
@@ -18,6 +29,7 @@ from rlvrlab.methods.reference.think_modes import ForcedModes
 from rlvrlab.methods.ties.shelf import STORED, Arrays, Shelf, cosines
 
 MOST_CUTS = 15  # of one response
+LEAST_LEFT = 2  # tokens of a turn after a cut: more than its end token
 MOST_STORED = 128  # prefixes of one problem
 MOST_QUEUED = 512
 SMOOTHING = 0.1  # the temperature on cosines
@@ -64,7 +76,7 @@ class Regenerate(Regeneration, Revisit):
                 step.meter.mean("extra/regenerated_accuracy", passed)
                 step.meter.mean("extra/regenerated_mixed_share", 0 < passed < 1)
                 step.meter.mean("extra/prefix_tokens", len(prefix))
-            elif step.number > self.warmup_steps and passed <= 1 / step.group_size:
+            elif step.number > self.warmup_steps and passed < 1 and passed <= 1 / step.group_size:
                 hard.append(group)
         step.meter.add("extra/hard_groups", len(hard))
         if hard:
@@ -93,10 +105,10 @@ class Regenerate(Regeneration, Revisit):
         return best
 
     def cuts(self, rollout: Rollout, text_of: Callable[[int], str]) -> list[int]:
-        """The lengths of its prefixes. Each lies in the first turn, and leaves more of it than its last token."""
+        """The lengths of its prefixes. Each lies in the first turn."""
         turn = rollout.tokens[: rollout.exchanges[0].start if rollout.exchanges else None]
         ends, text = [0], ""
-        for end, token in enumerate(turn[:-2].tolist(), 1):
+        for end, token in enumerate(turn[:-LEAST_LEFT].tolist(), 1):
             text = text[max(0, len(text) - len(self.boundary) + 1) :] + text_of(token)  # it may span tokens
             if self.boundary in text and end - ends[-1] >= self.spacing:
                 ends.append(end)
@@ -112,6 +124,14 @@ class Regenerate(Regeneration, Revisit):
         else:
             return None
         return f"{cause}, unless extra has regenerate: 0"
+
+    def unfit_for(self, train: Mapping[str, Any]) -> str | None:
+        if self.spacing + LEAST_LEFT <= train["max_new_tokens"]:
+            return None
+        return (
+            f"extra's shortest prefix, of {self.spacing} tokens, leaves no room to go on. "
+            "Lower spacing, raise train.max_new_tokens, or set regenerate: 0."
+        )
 
     def idle(self, fired: set[str]) -> str | None:
         if "extra/regenerated_groups" in fired:
@@ -134,7 +154,8 @@ class Regenerate(Regeneration, Revisit):
 
 def _entropies(rollouts: Group, step: Step) -> dict[Rollout, np.ndarray]:
     """Scores what the sampler gave none for. Declaring that it reads them would take all sampling away from vLLM."""
-    lacking = [rollout for rollout in rollouts if ENTROPY not in rollout.channels]
+    # Where vLLM finished what another engine began, the channel is there, with zeros for vLLM's tokens.
+    lacking = [r for r in rollouts if ENTROPY not in r.channels or CORRECTION_CAP in r.channels]
     scored = (
         step.models["policy"].score(lacking, None, Want(entropy=True), step.sampling.temperature) if lacking else []
     )
