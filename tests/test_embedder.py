@@ -195,6 +195,12 @@ def test_what_cannot_embed_is_refused(here, name):
         plan.jobs()
 
 
+def test_a_blank_role_is_refused(here):
+    use(here, "During", roles={"embedder": ""})
+    with pytest.raises(UserError, match=r"roles\.embedder is blank"):
+        plan.jobs()
+
+
 @pytest.mark.parametrize(("name", "width"), [("ngrams", 1024), ("encoder", 32), ("near", 2)])
 def test_stages_embed_and_one_that_only_embeds_loads_no_policy(here, server, monkeypatch, name, width):
     save_encoder(here / "encoder")

@@ -35,7 +35,8 @@ class RoleStages:
         parts, own = list(parts), [*self.params.endpoints, *self.graph.arms, *self.params.merges]
         named = {EMBEDDER: DEFAULT_EMBEDDER} | arm.roles
         for role in sorted({role for part in parts for role in part.roles} & named.keys()):
-            name = named[role]
+            if not (name := named[role]):
+                raise UserError(f"params.yaml: roles.{role} is blank. Name its model.")
             if name in self.params.endpoints:
                 if any(role in token_roles(part) for part in parts):
                     raise UserError(

@@ -69,7 +69,9 @@ class LocalEncoder:
     @cached_property
     def model(self) -> Any:
         from sentence_transformers import SentenceTransformer
+        from transformers.utils import logging
 
+        logging.disable_progress_bar()  # a stage that only embeds loads nothing else that would
         source = resolve(self.folder)
         if source.adapter:
             raise UserError(f"the embedder {source.adapter.name} is an adapter. Merge it into its base and name that.")
