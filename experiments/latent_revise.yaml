@@ -1,10 +1,11 @@
 # Sums of seven digits, of which about a fifth of groups fail whole, mostly by bad luck and not for being out of reach,
-# which favours plain resampling. The warm-up always shows a scratchpad, since a direct answer has no reasoning to
-# revise. Each arm puts one recovered response in a failed group: after gradient revision, after revision in random
-# directions, or after none. Revision generates nothing, so the arms are matched in compute, not in generated tokens:
-# counting a backward pass to the inputs as one forward pass, one trial put revising and 8 samples level with 56 plain
-# samples, and 16 such steps with 18 of GRPO's. The cue is the lab's own. Nothing was tuned: in trials, no step size
-# tried recovered more groups than plain resampling, and the default was kept.
+# which favours plain resampling. Most failed prefixes already hold a wrong total, so a recovered response is usually
+# right by errors that cancel. The warm-up always shows a scratchpad, since a direct answer has no reasoning to revise.
+# Each arm puts one recovered response in a failed group: after gradient revision, after revision in random directions,
+# or after none. Revision generates nothing, so the arms are matched in compute, not in generated tokens: counting a
+# backward pass to the inputs as one forward pass, one trial put revising and 8 samples level with 56 plain samples, and
+# 16 such steps with 18 of GRPO's. The cue is the lab's own. Nothing was tuned: in trials, no step size tried recovered
+# more groups than plain resampling, and the default was kept.
 
 model: lab
 
