@@ -1,7 +1,8 @@
-# Sums of three to five digits, which can be added in any order, a line for each step. GRPO, each half of ExTra, and both,
-# for about four epochs at equal generated tokens. The warm-up's length was chosen, from three, so that some groups are
-# nearly all wrong, and evaluation has five digits so that pass@16 starts below 1. Embeddings are hashed n-grams, and
-# regeneration's share, start and spacing are scaled to this size. No training option was tuned. A distinct solution is a
+# Sums of three to five digits, which can be added in any order, a line for each step. GRPO, each half of ExTra, and
+# both, for about four epochs at equal generated tokens. The warm-up's length was chosen, from three, so that some
+# groups are nearly all wrong, and evaluation has five digits so that pass@16 starts below 1. Embeddings are hashed
+# n-grams, and regeneration's share, start and spacing are scaled to this size. The warm-up includes the training
+# problems, with worked answers, and none of the test set. No training option was tuned. A distinct solution is a
 # distinct text with the right answer: its working is not checked.
 
 model: lab

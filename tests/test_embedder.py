@@ -29,7 +29,7 @@ from rlvrlab.stages.preflight import preflight
 WINDOW = 16  # tokens, of which 8 are text
 TEXTS = ["a b", "c d e f g h", "1", "b " * 30]
 EMBEDS = """
-from rlvrlab.core.seams import Precompute, Transform
+from rlvrlab.core.seams import Measure, Precompute, Transform
 
 class Before(Precompute):
     name, roles = "vectors", frozenset({"embedder"})
@@ -44,6 +44,12 @@ class During(Transform):
     def apply(self, batch, step):
         step.meter.add("during/width", step.models.embed([group[0].text for group in batch]).shape[1])
         return batch
+
+class After(Measure):
+    roles = frozenset({"embedder"})
+
+    def measure(self, batch, context):
+        return [{"width": len(vector)} for vector in context.models.embed([group[0].text for group in batch])]
 
 class Undeclared(During):
     roles = frozenset()
@@ -193,6 +199,12 @@ def test_what_cannot_embed_is_refused(here, name):
     use(here, "During", roles={"embedder": name})
     with pytest.raises(UserError, match=r"is no embedder.*ngrams"):
         plan.jobs()
+
+
+def test_a_measure_gets_the_default(here):
+    use(here, evaluate={"measures": ["embeds.py:After"]})
+    edit_params(here, arms={"a": {"methods": ["grpo"]}})
+    assert all("role/embedder" in job.inputs for job in plan.jobs() if job.kind == "evaluate")
 
 
 def test_a_blank_role_is_refused(here):

@@ -295,7 +295,7 @@ class Graph(StageSet):
         inputs = model.as_input("model") | {"problems": eval_set.problems, "checked": CHECKED} | eval_set.roles
         measures = measures_for(options.measures)
         called = {role for measure in measures for role in measure.roles}
-        if missing := sorted(called - {"policy", "reference", *self.top.roles}):
+        if missing := sorted(called - {"policy", "reference", "embedder", *self.top.roles}):  # these have defaults
             raise UserError(
                 f"params.yaml: evaluate.measures: a measure needs a {missing[0]}. "
                 f"Name its model at the top level: roles: {{{missing[0]}: MODEL}}."
