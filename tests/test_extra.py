@@ -345,3 +345,10 @@ def test_routes_are_valid_varied_and_held_out_in_every_order():
 
 def _digits(row):
     return tuple(sorted(map(int, row["question"][4:])))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_bonus_comes_before_an_importance_weight_in_any_order(order):
+    parts = recipe_for(["oc_grpo", "extra"][::order], TrainOptions()).parts
+    names = [type(part).__name__ for part in parts]
+    assert names.index("Standardised") < names.index("NoveltyBonus") < names.index("WeighOffContext")

@@ -59,7 +59,7 @@ class NoClipping(Transform):
         ({"arms__grpo__methods": [3]}, "cannot read 3"),
         ({"arms__grpo__methods": ["mine.py:Thing"]}, "no file mine.py"),
         ({"arms__grpo__methods": ["os:getcwd"]}, "is not a method"),
-        ({"arms__grpo__methods": [f"{__name__}:NeedsTeacher"]}, "needs a teacher"),
+        ({"arms__grpo__methods": [f"{__name__}:NeedsTeacher"]}, "needs the role teacher"),
         ({"arms__grpo__methods": [f"{__name__}:ReadsHints"]}, "reads 'hint'"),
         ({"arms__grpo__methods": [f"{__name__}:NoClipping"]}, "clipping would bias it"),
         ({"arms__grpo__methods": [{"difficulty": {"low": 0.3, "high": 0.32}}]}, "Widen the band"),

@@ -127,5 +127,5 @@ def test_hints_come_from_a_column_or_a_writer_and_leaks_are_dropped(tiny):
 def test_a_second_kl_term_and_a_teacher_without_a_model_are_refused(tiny):
     with pytest.raises(UserError, match="its option kl"):
         make_run(tiny(), ["ptd_po", "kl"])
-    with pytest.raises(UserError, match="needs a tutor"):
+    with pytest.raises(UserError, match="needs the role tutor"):
         make_run(tiny(), [{"ptd_po": {"teacher": "tutor"}}])

@@ -392,8 +392,8 @@ def test_the_scripted_judge_reads_the_labs_detours():
 @pytest.mark.parametrize(
     ("methods", "cause"),
     [
-        ([{"scope_rl": {"judge": "judge"}}], "needs a judge. Name its model"),
-        ([{"scope_rl": {"writer": "writer"}}], "needs a writer"),
+        ([{"scope_rl": {"judge": "judge"}}], "needs the role judge. Name its model"),
+        ([{"scope_rl": {"writer": "writer"}}], "needs the role writer"),
         ([{"scope_rl": {"switch": 0.2}}], "switch is for the second stage"),
         ([{"scope_rl": {"judge": "policy"}}], "must be frozen"),
         ([{"scope_rl": {"template": "{hint}"}}], "it has no {questions}"),
@@ -409,7 +409,7 @@ def test_what_cannot_work_is_refused(methods, cause):
 
 def test_a_measure_without_its_judge_is_refused_before_training(here):
     edit_params(here, evaluate={"measures": ["step_quality"]})
-    with pytest.raises(UserError, match="a measure needs a judge"):
+    with pytest.raises(UserError, match="a measure needs the role judge"):
         run_stages("plan")
 
 

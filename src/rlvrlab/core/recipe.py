@@ -61,12 +61,16 @@ def compose(methods: Mapping[str, Method], defaults: Sequence[Part], roles: Coll
             raise UserError(f"{name} is not a training method. Remove it; a merger belongs under merges.")
         if missing := sorted(part.reads - written):
             raise UserError(f"{name} reads '{missing[0]}', which nothing before it writes. Add a method that does.")
-        if missing := sorted(part.roles - {"policy", "reference", "embedder", *roles}):  # these have defaults
-            raise UserError(f"{name} needs a {missing[0]}. Name its model: roles: {{{missing[0]}: MODEL}}.")
+        require_roles(name, part, roles)
         if part.counts_votes and not any(isinstance(other, Reward) and other.reads_answers for _, other in owned):
             raise UserError(f"{name} counts votes, and no reward here reads a final answer. Use math or a function.")
         written |= part.writes
     return Recipe([part for _, part in owned])
+
+
+def require_roles(name: str, part: Part, named: Collection[str]) -> None:
+    if missing := sorted(part.roles - {"policy", "reference", "embedder", *named}):  # these have defaults
+        raise UserError(f"{name} needs the role {missing[0]}. Name its model: roles: {{{missing[0]}: MODEL}}.")
 
 
 def _hear_objections(owned: list[tuple[str, Part]]) -> None:

@@ -196,8 +196,9 @@ class Phase(IntEnum):
     FILTER = 1
     RESCORE = 2  # changes the rewards of the groups that are kept
     BASELINE = 3
-    SHAPE = 4
-    REUSE = 5  # sees rollouts just as they will be trained
+    BONUS = 4  # adds to advantages, before any weight multiplies them
+    SHAPE = 5
+    REUSE = 6  # sees rollouts just as they will be trained
 
 
 class Transform(Part):

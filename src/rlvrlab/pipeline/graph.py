@@ -11,6 +11,7 @@ from typing import Any
 from rlvrlab.core.errors import UserError, suggest
 from rlvrlab.core.options import Runtime, parse
 from rlvrlab.core.parts import Part
+from rlvrlab.core.recipe import require_roles
 from rlvrlab.core.seams import Buyer, Reward, StoredResponses, UsesSignals
 from rlvrlab.data.options import DataSource
 from rlvrlab.engines.source import ADAPTER_CONFIG
@@ -294,12 +295,8 @@ class Graph(StageSet):
         options, eval_set, runtime = self.params.evaluation(), self._sets[name], self.top.runtime
         inputs = model.as_input("model") | {"problems": eval_set.problems, "checked": CHECKED} | eval_set.roles
         measures = measures_for(options.measures)
-        called = {role for measure in measures for role in measure.roles}
-        if missing := sorted(called - {"policy", "reference", "embedder", *self.top.roles}):  # these have defaults
-            raise UserError(
-                f"params.yaml: evaluate.measures: a measure needs a {missing[0]}. "
-                f"Name its model at the top level: roles: {{{missing[0]}: MODEL}}."
-            )
+        for measure in measures:
+            require_roles("params.yaml: evaluate.measures: a measure", measure, self.top.roles)
         if endpoint := self.params.endpoints.get(model.name):
             measures = [measure for measure in measures if not token_roles(measure)]
             if "temperature" in endpoint.body:  # it is fixed, so any further setting would be mislabelled

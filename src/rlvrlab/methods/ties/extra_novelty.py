@@ -8,7 +8,7 @@ from pydantic import PositiveFloat, PositiveInt, PrivateAttr
 
 from rlvrlab.core.parts import Step
 from rlvrlab.core.records import ADVANTAGE, Batch, Group, flatten
-from rlvrlab.core.seams import Transform
+from rlvrlab.core.seams import Phase, Transform
 from rlvrlab.methods.ties.shelf import STORED, Shelf, cosines
 
 
@@ -20,6 +20,7 @@ def novelty(group_GD: np.ndarray, history_HD: np.ndarray) -> np.ndarray:
 
 
 class NoveltyBonus(Transform):
+    phase = Phase.BONUS
     reads = frozenset({ADVANTAGE})
     roles = frozenset({"embedder"})
 
