@@ -1,11 +1,12 @@
 """The report names a symptom when it is there, and seldom when it is not."""
 
 import json
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
 import pytest
-from support import ROOT, edit_params, run_stages
+from support import POOL, ROOT, edit_params, make_run, run_stages
 from test_evaluation import evaluation, frame
 
 from rlvrlab.core.errors import UserError
@@ -14,10 +15,10 @@ from rlvrlab.methods.catalogue import METHODS
 from rlvrlab.pipeline import plan
 
 
-def run(generated=100, **metrics):
+def run(**metrics):
     steps = [dict(zip(metrics, values, strict=True)) for values in zip(*metrics.values(), strict=True)]
-    history = [{"step": number + 1} | step for number, step in enumerate(steps)]
-    return {"history": [{"step": 0}, *history], "ledger": {"policy/generated": generated}}
+    history = [{"step": number + 1, "entropy": 1.0} | step for number, step in enumerate(steps)]
+    return {"history": [{"step": 0}, *history]}
 
 
 def in_training(*runs):
@@ -40,7 +41,21 @@ def test_ties_are_judged_at_the_end_and_told_apart():
     assert in_training(run(tied_share=late)) == {"tied": "80% tie"}
     assert not in_training(run(tied_share=late[::-1]))
     assert not in_training(run(tied_share=late), run(tied_share=[0.1] * 8))
-    assert not in_training(run(generated=0, tied_share=[1.0] * 8))  # as in SFT
+
+
+def test_groups_without_a_label_are_not_taken_for_all_right():
+    assert not in_training(run(tied_share=[0.84], unscorable_share=[0.8], unsolved_share=[0.1]))
+    assert not in_training(run(tied_share=[1.0], unscorable_share=[1.0]))
+    found = in_training(run(tied_share=[0.96], unscorable_share=[0.8], unsolved_share=[0.45]))
+    assert found == {"unsolved": "80% tie, 45% all wrong"}
+
+
+def test_stored_responses_never_tie_though_the_arm_was_profiled_and_can_forget(tiny):
+    sft = make_run(tiny(), ["sft"], pool=[replace(problem, demonstration="3") for problem in POOL])
+    sft.service.ledger["policy/generated"] = 50
+    step, losses = sft.advance(), {"turnover/lost": 30, "turnover/noise": 1, "turnover/mastered": 10}
+    found = in_training({"history": [step | losses], "ledger": sft.service.ledger})
+    assert step["tied_share"] == 1 and list(found) == ["forgetting"]
 
 
 def test_entropy_collapses_only_by_a_lot_and_over_enough_steps():
@@ -57,6 +72,17 @@ def test_a_probes_losses_count_only_beyond_its_noise():
         "forgetting": "8.0 probe problems at each look, where sampling noise would lose 1.5"
     }
     assert not in_training(probed([9, 7], [6, 5])) and not in_training(probed([0], [0]))
+    assert "forgetting" in in_training(probed([30] + [0] * 29, [0.5] * 30))
+    assert not in_training(*[probed([1, 0], [0, 0])] * 9)  # sure, and too few to matter
+
+
+def test_an_unchanged_model_seldom_loses_probe_problems():
+    rng, alarms = np.random.default_rng(0), 0
+    for _ in range(200):
+        looks, again = rng.random((2, 21, 64)) < rng.random(64)
+        counts = {"lost": looks[:-1] > looks[1:], "noise": (looks != again)[1:] / 2, "mastered": looks[1:]}
+        alarms += len(in_training(run(**{f"turnover/{name}": each.sum(1) for name, each in counts.items()})))
+    assert alarms <= 10
 
 
 def test_sharpening_that_raises_accuracy_shows_as_a_fall_in_pass_at_k():
@@ -69,11 +95,13 @@ def test_sharpening_that_raises_accuracy_shows_as_a_fall_in_pass_at_k():
     }
 
 
-def test_lost_problems_are_seen_behind_a_gain_and_beside_a_parent():
+@pytest.mark.parametrize("samples", [2, 4, 8])
+def test_lost_problems_are_seen_behind_a_gain_and_beside_a_parent(samples):
     rng = np.random.default_rng(0)
-    first, second = draws(rng, [1.0] * 40 + [0.0] * 60), draws(rng, [1.0] * 20 + [0.0] * 20 + [1.0] * 60)
+    rates = [1.0] * 40 + [0.0] * 60, [1.0] * 20 + [0.0] * 20 + [1.0] * 60
+    first, second = (draws(rng, each, 1, samples) for each in rates)
     assert "20 of 40 mastered problems" in on_a_set(base=first, arm=second)["forgetting", "arm"]
-    chain = {"base": draws(rng, [0.0] * 100), "first": first, "second": second}
+    chain = {"base": draws(rng, [0.0] * 100, 1, samples), "first": first, "second": second}
     assert not on_a_set(**chain)
     assert on_a_set({"second": "first"}, **chain)["forgetting", "second"].startswith("beside first on test")
 
@@ -82,9 +110,10 @@ def test_lost_problems_are_seen_behind_a_gain_and_beside_a_parent():
 def test_the_chance_of_looking_lost_equals_enumeration(before, after):
     for right in range(before + after + 1):
         firsts = [sum(place < before for place in chosen) for chosen in combinations(range(before + after), right)]
-        expected = np.mean([first / before >= 0.75 and (right - first) / after < 0.5 for first in firsts])
-        first = min(right, before)
-        assert symptoms._chance_of_looking_lost(first, before, right - first, after) == pytest.approx(expected)
+        lost = [first / before >= 0.75 and (right - first) / after < 0.5 for first in firsts]
+        no_better = [first / before >= (right - first) / after for first in firsts]
+        chances = [symptoms._chance_of_looking_lost(first, before, right - first, after) for first in firsts]
+        assert chances == pytest.approx(np.multiply(no_better, sum(lost) / sum(no_better)))
 
 
 def test_an_unchanged_model_seldom_shows_a_symptom():

@@ -1,6 +1,7 @@
 """Signs that training has stalled or done harm."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from math import ceil, comb
 from statistics import mean
 from typing import Any
@@ -24,11 +25,20 @@ LOST_SHARE = 0.05  # of the mastered problems, beyond what sampling noise loses
 
 
 def in_training(arm: str, runs: Sequence[Run]) -> Iterator[Row]:
-    """Ties and entropy are those of the last quarter of the steps, as means over seeds."""
     histories = [[step for step in run["history"] if step["step"]] for run in runs]
-    if not all(histories) or not all(run["ledger"].get("policy/generated") for run in runs):
-        return  # stored responses neither tie nor explore
-    tied, unsolved = (_mean_of(histories, name, -1 / 4) for name in ("tied_share", "unsolved_share"))
+    # Stored responses have no entropy, and neither tie nor explore. The ledger cannot tell: it holds profiling too.
+    if all(any("entropy" in step for step in steps) for steps in histories):
+        yield from _in_sampling(arm, histories)
+    yield from _on_the_probe(arm, histories)
+
+
+def _in_sampling(arm: str, histories: list[list[Row]]) -> Iterator[Row]:
+    """Ties and entropy are those of the last quarter of the steps, as means over seeds."""
+    tied, unsolved, unscorable = (
+        _mean_of(histories, f"{name}_share", -1 / 4) for name in ("tied", "unsolved", "unscorable")
+    )
+    if tied is not None and unscorable:  # a group without a label is logged as tied, and is neither right nor wrong
+        tied = max((tied - unscorable) / (1 - unscorable), unsolved or 0) if unscorable < 1 else None
     if tied is not None and tied > MOST:
         kind = "tied" if unsolved is None else "unsolved" if unsolved > tied / 2 else "solved"
         wrong = "" if unsolved is None else f", {unsolved:.0%} all wrong"
@@ -36,15 +46,18 @@ def in_training(arm: str, runs: Sequence[Run]) -> Iterator[Row]:
     early, late = _mean_of(histories, "entropy", 1 / 8), _mean_of(histories, "entropy", -1 / 4)
     if min(map(len, histories)) >= FEWEST_STEPS and early and late is not None and late < COLLAPSED * early:
         yield _row("entropy", arm, f"from {early:.2f} to {late:.2f}")
-    if looks := [step for steps in histories for step in steps if "turnover/lost" in step]:
-        lost, noise, mastered = (
-            sum(look[f"turnover/{name}"] for look in looks) for name in ("lost", "noise", "mastered")
-        )
-        # Noise is half the changes between two looks at the same weights, so by chance a third of all these are losses.
-        p = bdtrc(round(lost) - 1, round(lost + 2 * noise), 1 / 3) if lost else 1
-        if p < 1 - LEVEL and lost - noise > LOST_SHARE * mastered:
-            each = f"{lost / len(looks):.1f} probe problems at each look"
-            yield _row("forgetting", arm, f"{each}, where sampling noise would lose {noise / len(looks):.1f}")
+
+
+def _on_the_probe(arm: str, histories: list[list[Row]]) -> Iterator[Row]:
+    """A whole run's losses count against the mastered set's usual size, so that more looks never hide one."""
+    if not (looks := [step for steps in histories for step in steps if "turnover/lost" in step]):
+        return
+    lost, noise, mastered = (sum(look[f"turnover/{name}"] for look in looks) for name in ("lost", "noise", "mastered"))
+    # Noise is half the changes between two looks at the same weights, so by chance a third of all these are losses.
+    p = bdtrc(round(lost) - 1, round(lost + 2 * noise), 1 / 3) if lost else 1
+    if p < 1 - LEVEL and (lost - noise) / len(histories) > LOST_SHARE * mastered / len(looks):
+        each = f"{lost / len(looks):.1f} probe problems at each look"
+        yield _row("forgetting", arm, f"{each}, where sampling noise would lose {noise / len(looks):.1f}")
 
 
 def on_a_set(evaluation: Evaluation, parents: Mapping[str, str | None]) -> Iterator[Row]:
@@ -117,8 +130,16 @@ def _is_lost(right_before: int, before: int, right_after: int, after: int) -> bo
     return right_before >= MASTERED * before and right_after < LOST_BELOW * after
 
 
+@cache
 def _chance_of_looking_lost(right_before: int, before: int, right_after: int, after: int) -> float:
-    """With one success rate, the right responses are as likely to fall among any of the samples."""
+    """With one success rate, the right responses are as likely to fall among any of the samples.
+
+    It is the chance given that the problem looks no better. Otherwise each one that training taught would count as a
+    loss that was due and did not come, and gains would hide real losses.
+    """
+    if right_after * before > right_before * after:
+        return 0.0
     right = right_before + right_after
-    splits = [first for first in range(min(right, before) + 1) if _is_lost(first, before, right - first, after)]
-    return sum(comb(before, first) * comb(after, right - first) for first in splits) / comb(before + after, right)
+    no_better = (first for first in range(min(right, before) + 1) if first * after >= (right - first) * before)
+    ways = {first: comb(before, first) * comb(after, right - first) for first in no_better}
+    return sum(n for first, n in ways.items() if _is_lost(first, before, right - first, after)) / sum(ways.values())
