@@ -124,6 +124,8 @@ def test_rewards_without_verdicts_stop_the_first_step(tiny):
         (["bbg", "dapo"], "cannot run with dapo"),
         (["bbg", "dr_grpo"], "both set the advantage"),
         (["oc_grpo", "bbg"], "sampled again with help"),
+        (["bbg", {"eapo": {"teacher": "reference"}}], "another model helps"),
+        (["bbg", "tandem_rl"], "another model helps"),
         (["w_reinforce", "length_penalty"], "verdicts alone"),
         ([{"bbg": {"k": 1, "threshold": 0.2}}], "largest share is 0.111"),
     ],

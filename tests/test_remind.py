@@ -15,6 +15,8 @@ from rlvrlab.core.files import remove_folder
 from rlvrlab.core.options import Sampling
 from rlvrlab.core.records import Grade, Label, Origin, Problem, flatten
 from rlvrlab.core.seams import Reward
+from rlvrlab.engines.embedding.embedder import Embedder
+from rlvrlab.engines.embedding.encoders import Ngrams
 from rlvrlab.methods.forgetting.phases import Phases
 from rlvrlab.methods.forgetting.remind import RandomReview, Remind
 from rlvrlab.methods.forgetting.repair_window import Case, RepairWindow, mean_reviews
@@ -149,6 +151,18 @@ def test_without_admission_or_with_turnover_training_is_exactly_the_baselines(ti
     assert all(theirs.items() <= own.items() for theirs, own in zip(plain.history, ours.history[-4:], strict=True))
 
 
+def test_reviews_and_regenerated_groups_share_a_batch_and_its_refills(tiny):
+    extra = {"extra": {"warmup_steps": 0, "boundary": "", "spacing": 1, "regenerate": 1}}
+    methods = [{"remind": OFTEN | {"admission": 1}}, extra, "dynamic_sampling"]
+    run = run_on(tiny(), methods, lambda n, step: n % 2, POOL, max_new_tokens=5)
+    run.service.embedder = Embedder(Ngrams())
+    solved = [n for n in drawn(run, 1)[0] if n % 2]
+    run.loop.run(step := run._step(2), 0.01)
+    problems = [group[0].problem for group in step.sampled]
+    assert [bool(problem.prefix) for problem in problems] == [False] * 3 + [True] + [False] * 12
+    assert [int(problem.id) for problem in problems[1:3]] == solved[:2] and step.meter.values()["remind/retired"] == 2
+
+
 def test_groups_that_dapo_drops_and_refills_are_queued_and_reviewed_once(tiny):
     run = run_on(tiny(), ["dapo", {"remind": OFTEN | {"admission": 1}}], lambda n, step: 1, POOL)
     first, second = run.advance(), run.advance()
@@ -267,6 +281,11 @@ def test_censored_cases_count_for_as_long_as_they_were_followed():
 def test_an_arm_has_one_schedule_of_reviews():
     with pytest.raises(UserError, match="both set the schedule of reviews"):
         recipe_for(["remind", "repair_window"], TrainOptions())
+
+
+def test_remind_refuses_stored_responses():
+    with pytest.raises(UserError, match="do not show what the policy solves"):
+        recipe_for(["remind", "sft"], TrainOptions())
 
 
 def test_phases_come_in_order_and_one_that_returns_goes_on_with_its_epoch(tiny):

@@ -11,7 +11,7 @@ from rlvrlab.core.errors import UserError
 from rlvrlab.core.options import Options
 from rlvrlab.core.parts import Method, Part, Step
 from rlvrlab.core.records import ADVANTAGE, Batch, Group, flatten, verdicts
-from rlvrlab.core.seams import Phase, Reward, Transform
+from rlvrlab.core.seams import Explorer, Phase, Reward, Transform
 from rlvrlab.methods.baselines.dapo import DynamicSampling
 from rlvrlab.methods.forgetting.outcomes import NEEDS_VERDICTS, lacks_verdicts
 
@@ -68,6 +68,8 @@ class Gate(Gating, Transform):
             return "dropping tied groups removes those with no success, which the gate weighs most"
         if isinstance(other, Transform) and other.phase is Phase.RESAMPLE:
             return "a group that is sampled again with help no longer counts the policy's own successes"
+        if isinstance(other, Explorer) and other.roles - {"policy"}:
+            return "a group that another model helps to write no longer counts the policy's own successes"
         return None
 
     def unfit_for(self, train: Mapping[str, Any]) -> str | None:

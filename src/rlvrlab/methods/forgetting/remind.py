@@ -8,9 +8,9 @@ from typing import Any
 
 from pydantic import Field, PositiveInt
 
-from rlvrlab.core.parts import Step
+from rlvrlab.core.parts import Part, Step
 from rlvrlab.core.records import Batch, Problem
-from rlvrlab.core.seams import Revisit
+from rlvrlab.core.seams import Revisit, StoredResponses
 from rlvrlab.methods.forgetting.outcomes import success_rates
 
 
@@ -46,6 +46,9 @@ class Remind(Review):
 
     _queue: dict[str, int] = {}  # oldest first, with the step at which each joined
     _in_review: list[str] = []  # from `claim` to the step's first `observe`
+
+    def objection(self, other: Part) -> str | None:
+        return "stored responses do not show what the policy solves" if isinstance(other, StoredResponses) else None
 
     def pick(self, eligible: dict[str, Problem], count: int, step: Step) -> list[str]:
         self._in_review = list(islice((id for id in self._queue if id in eligible), count))
