@@ -1,10 +1,10 @@
-# Thirteen recipes beside GRPO on one hard mix of sums and sorting, at equal generated tokens, for about two epochs. Half of
-# the problems are of tier 4, and a quarter of tier 5, which the model has never seen. The warm-up shows hints and
-# sub-questions. Training options are the baselines preset's, at half its batch, which favours GRPO. Nothing was tuned for
-# any method, and this is the only mix that was tried: options differ from the defaults where the lab's format, or so short
-# a run, requires it. grpo_half is eapo's prior, and eapo has the other half of the budget. scope_rl is its first stage.
-# pair allows one epoch a batch, so it has twice the rate. Embeddings are hashed n-grams. Equal generated tokens are not
-# equal compute: latent_revise, eapo and acpo also score many tokens.
+# Thirteen recipes beside GRPO on one hard mix of sums and sorting, at equal generated tokens, which last GRPO three
+# epochs. Half of the problems are of tier 4, and a quarter of tier 5, which the model has never seen. The warm-up shows
+# hints and sub-questions. Training options are the baselines preset's, at half its batch, which favours GRPO. Nothing
+# was tuned for any method, and this is the only mix that was tried: options differ from the defaults where the lab's
+# format, or so short a run, requires it. grpo_half is eapo's prior, and eapo has the other half of the budget. scope_rl
+# is its first stage. pair allows one epoch a batch, so it has twice the rate. Embeddings are hashed n-grams. Equal
+# generated tokens are not equal compute: latent_revise, eapo and acpo also score many tokens.
 
 model: lab
 

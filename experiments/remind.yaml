@@ -1,9 +1,10 @@
-# Sorting for 12 steps, then sums for 24, with no review, ReMind's default 2%, ReMind at 15%, and random review at 15%, at
-# equal rollouts. The held-out sort set shows what was kept, and its checkpoint at step 12 what there was to keep.
+# Sorting for 12 steps, then sums for 24, with no review, ReMind's default 2%, ReMind at 15%, and random review at 15%,
+# at equal rollouts. The held-out sort set shows what was kept, and its checkpoint at step 12 what there was to keep.
 # The order and the learning rate were chosen from one-seed runs of GRPO, for sums to erode sorting. At the usual 1e-4
-# neither family clearly harmed the other. At this rate GRPO gains nothing on sums, so the harm is that of unstable training.
-# 2% is 22 reviews in all. The larger share, with every solved problem admitted, was set so that the queue seldom empties,
-# and both kinds of review fill about as many places.
+# neither family clearly harmed the other. At this rate GRPO gains nothing on sums, so the harm is that of unstable
+# training. 2% is 22 reviews in all. The larger share, with every solved problem admitted, was set so that the queue
+# seldom empties, and both kinds of review fill about as many places. Over these three seeds GRPO loses only a little
+# sorting, so review has little to save.
 
 model: lab
 

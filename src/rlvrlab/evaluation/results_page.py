@@ -31,6 +31,8 @@ def _section(result: Row, has_figure: bool) -> str:
         rows = [row for row in result["results"] if row["eval"] == name]
         blocks += [f"On `{name}`, {rows[0]['problems']} problems x {result['samples']} samples, with 95% intervals:"]
         blocks += [_results(rows, result, name), "\n".join(f"- {sentence}" for sentence in sentences(result, name))]
+        if earlier := [row for row in result.get("checkpoints", ()) if row["eval"] == name]:
+            blocks.append(_checkpoints(earlier))
         if measured := [row for row in result.get("measures", ()) if row["eval"] == name]:
             blocks.append(_measures(measured))
         if any(key.startswith("when2think/") for each in result["counters"].values() for key in each):
@@ -72,6 +74,12 @@ def _results(rows: list[Row], result: Row, name: str) -> str:
         scores = ("" if (score := aes.get(row["model"])) is None else f"{score:+.2f}" for row in rows)
         table = [[*cells, last] for cells, last in zip(table, [f"AES over {first}", *scores], strict=True)]
     return _markdown(table)
+
+
+def _checkpoints(rows: list[Row]) -> str:
+    columns = {"model": "earlier in training", "checkpoint": "step", "temperature": "temperature", "limit": "limit"}
+    cells = [[*(str(row[key]) for key in columns), f"{row['pass_at_1']:.3f} {interval(row, '.3f')}"] for row in rows]
+    return _markdown([[*columns.values(), "accuracy"], *cells])
 
 
 def _measures(rows: list[Row]) -> str:

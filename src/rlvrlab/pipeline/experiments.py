@@ -40,6 +40,7 @@ KEPT = (
     "by_difficulty",
     "pass_at_k",
 )
+OF_A_CHECKPOINT = "model", "eval", "checkpoint", "temperature", "limit", "pass_at_1", "low", "high"
 WHOLE = "samples", "comparisons", "control", "symptoms", "measures", "counters", "selection"
 
 Row = dict[str, Any]
@@ -68,6 +69,8 @@ def store(name: str, folder: Path) -> None:
         summary = read_json(folder / SUMMARY)
         result["results"] = [{key: row[key] for key in KEPT} for row in summary["results"]]
         result |= {key: summary[key] for key in WHOLE}
+        kept_steps = (row for row in summary["sweep"] if row["checkpoint"])
+        result["checkpoints"] = [{key: row[key] for key in OF_A_CHECKPOINT} for row in kept_steps]
         write_text(
             FIGURES / f"{name}.svg",
             sheet.draw(
