@@ -1,7 +1,8 @@
 # Sums and sorting, from tier 2, which is mostly solved, to tier 5, which is never: GRPO, weighted REINFORCE, the same
-# with the gate, and the gate for groups with no success alone, at equal generated tokens. Read pass@k, up to 64, and the
-# problems gained and lost. Most of the gate's weight falls on tier 5, where it can only lower wrong answers. The learning
-# rate is the baselines preset's, and nothing was tuned.
+# with the gate, and the gate for groups with no success alone, at equal generated tokens. Read pass@k, up to 64, and
+# the problems gained and lost. Most of the gate's weight falls on tier 5, where it can only lower wrong answers. The
+# last two arms were added after seeing the others, and train without that tier. GRPO loses no pass@64 here, so there is
+# no overtraining for the gate to prevent. The learning rate is the baselines preset's, and nothing was tuned.
 
 model: lab
 
@@ -40,3 +41,7 @@ arms:
   ungated: {methods: [w_reinforce]}
   bbg: {methods: [bbg]}
   zero_only: {methods: [{bbg: {zero_success_only: true}}]}
+  grpo_reachable:
+    methods: [grpo]
+    data: &reachable {train: {generator: lab, limit: 1200, options: {tiers: [2, 3, 4]}}}
+  bbg_reachable: {methods: [bbg], data: *reachable}

@@ -34,7 +34,7 @@ headroom: {problems: 0}
 
 report:
   control: grpo
-  curves: ["prefix_drift/*", clip_share, cppo/masked_by_prefix_share]
+  curves: [reward, "prefix_drift/*", clip_share, cppo/masked_by_prefix_share]
 
 seeds: [0, 1, 2]
 

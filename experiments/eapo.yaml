@@ -1,7 +1,7 @@
-# Sums. The arm grpo is the prior, and also the baseline if a prior is free. eapo and replay start again from the base with
-# that prior and as many tokens as it had; in replay the prior writes its half of each group whole. grpo_twice gets both
-# budgets, so it is the control at equal cost. Curves show each arm's own tokens. The task and the learning rate are the
-# rollout_replay preset's, and nothing was tuned.
+# Sums. The arm grpo is the prior, and also the baseline if a prior is free. eapo and replay start again from the base
+# with that prior and as many tokens as it had; in replay the prior writes its half of each group whole. grpo_twice gets
+# both budgets, so it is the control at equal cost. Curves show each arm's own steps, without the prior's. The task and
+# the learning rate are the rollout_replay preset's, and nothing was tuned.
 
 model: lab
 
@@ -31,7 +31,7 @@ evaluate:
 
 headroom: {problems: 0}
 
-report: {control: grpo_twice, curves: [eapo/unguided_accuracy, eapo/injected_share]}
+report: {control: grpo_twice, curves: [accuracy, eapo/unguided_accuracy, eapo/injected_share]}
 
 seeds: [0, 1, 2]
 

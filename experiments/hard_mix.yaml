@@ -4,7 +4,8 @@
 # was tuned for any method, and this is the only mix that was tried: options differ from the defaults where the lab's
 # format, or so short a run, requires it. grpo_half is eapo's prior, and eapo has the other half of the budget. scope_rl
 # is its first stage. pair allows one epoch a batch, so it has twice the rate. Embeddings are hashed n-grams. Equal
-# generated tokens are not equal compute: latent_revise, eapo and acpo also score many tokens.
+# generated tokens are not equal compute: acpo, latent_revise and pair also score many tokens, and bv_blend and
+# rollout_replay train on twice as many as GRPO.
 
 model: lab
 

@@ -51,6 +51,8 @@ def test_an_unscorable_rollout_is_left_out_and_counted_apart(baseline):
     meter = Meter()
     measure([rewarded(1, None, 0, None)], meter)
     assert (meter.values()["accuracy"], meter.values()["unscorable_share"]) == (0.5, 0.5)
+    measure([rewarded(None, 1), rewarded(None, None), rewarded(0, 0), rewarded(None, 0)], meter := Meter())
+    assert meter.values()["unscorable_groups_share"] == 0.25
 
 
 def test_overlong_falls_linearly_over_the_buffer():

@@ -44,9 +44,9 @@ def test_ties_are_judged_at_the_end_and_told_apart():
 
 
 def test_groups_without_a_label_are_not_taken_for_all_right():
-    assert not in_training(run(tied_share=[0.84], unscorable_share=[0.8], unsolved_share=[0.1]))
-    assert not in_training(run(tied_share=[1.0], unscorable_share=[1.0]))
-    found = in_training(run(tied_share=[0.96], unscorable_share=[0.8], unsolved_share=[0.45]))
+    assert not in_training(run(tied_share=[0.84], unscorable_groups_share=[0.8], unsolved_share=[0.1]))
+    assert not in_training(run(tied_share=[1.0], unscorable_groups_share=[1.0]))
+    found = in_training(run(tied_share=[0.96], unscorable_groups_share=[0.8], unsolved_share=[0.45]))
     assert found == {"unsolved": "80% tie, 45% all wrong"}
 
 
@@ -155,3 +155,10 @@ def test_a_real_run_names_its_symptom_and_plots_what_is_asked(here, capsys):
     edit_params(here, report__control="grop")
     with pytest.raises(UserError, match=r"no arm 'grop'\. Did you mean 'grpo'"):
         plan.jobs()
+
+
+def test_a_method_is_not_suggested_to_arms_that_all_use_it():
+    falls = [{"symptom": "pass_at_k", "model": arm, "evidence": "much"} for arm in ("gated", "plain")]
+    summary = {"counters": {"gated": {"bbg/kept_share": 0.5}, "plain": {}}}
+    assert verdict.symptom_sentences(summary | {"symptoms": falls[:1]})[0].endswith("Methods for that: extra, kl.")
+    assert verdict.symptom_sentences(summary | {"symptoms": falls})[0].endswith("Methods for that: bbg, extra, kl.")

@@ -86,6 +86,7 @@ def measure(batch: Batch, meter: Meter) -> None:
         meter.mean(name, verdicts(known), stand_for(known))
     meter.mean("tied_share", [is_tied(group) for group in batch])
     meter.mean("unsolved_share", [share == 0 for share in map(accuracy, batch) if share is not None])
+    meter.mean("unscorable_groups_share", [all(rollout.reward is None for rollout in group) for group in batch])
     weights = stand_for(rollouts)
     meter.mean("unscorable_share", [rollout.reward is None for rollout in rollouts], weights)
     meter.mean("truncated_share", [rollout.stop is Stop.TRUNCATED for rollout in rollouts], weights)

@@ -6,6 +6,7 @@ from typing import Any
 
 from rlvrlab.evaluation import merges
 from rlvrlab.evaluation.audit.text import render_audit
+from rlvrlab.evaluation.sheet import MANY_SAMPLES
 from rlvrlab.evaluation.verdict import gains, interval, sentences, symptom_sentences
 
 HEADER = """\
@@ -51,7 +52,7 @@ def _section(result: Row, has_figure: bool) -> str:
     if counters := result.get("counters"):
         own = {key for each in counters.values() for key in each if "/" in key and not key.startswith(NOT_MECHANISMS)}
         if len(counters) <= WIDEST:
-            blocks.append(_numbers("mean a step", [*COMMON_COUNTERS, *sorted(own)], counters))
+            blocks.append(_numbers("mean where logged", [*COMMON_COUNTERS, *sorted(own)], counters))
         else:
             blocks.append(_counters_by_arm(counters, own))
     if "audit" in result:
@@ -61,7 +62,7 @@ def _section(result: Row, has_figure: bool) -> str:
 
 def _results(rows: list[Row], result: Row, name: str) -> str:
     over_base = gains(result, name)
-    first = next(iter(over_base), None)
+    first = result["control"] if result.get("control") in over_base else next(iter(over_base), None)
     aes = {row["a"]: row.get("aes") for row in result["comparisons"] if (row["eval"], row["b"]) == (name, first)}
     costs = {"steps": "steps", "generated": "tokens generated", "trained": "trained", "labels": "labels"}
     table = [["model", "seeds", rows[0]["measure"], "gain over base", "tokens a response", *costs.values()]]
@@ -70,6 +71,10 @@ def _results(rows: list[Row], result: Row, name: str) -> str:
         cells = [str(row["seeds"]), f"{row['pass_at_1']:.3f} {interval(row, '.3f')}"]
         cells += [f"{gain['diff']:+.3f} {interval(gain, '+.3f')}" if gain else "", f"{row['tokens']:.1f}"]
         table.append([row["model"], *cells, *(f"{row['cost'][key]:,.0f}" for key in costs)])
+    if result["samples"] >= MANY_SAMPLES and rows[0]["pass_at_k"]:
+        changes = (over_base.get(row["model"]) for row in rows)
+        counts = (f"{gain['gained']:.1f}, {gain['lost']:.1f}" if gain else "" for gain in changes)
+        table = [[*cells, last] for cells, last in zip(table, ["problems gained, lost", *counts], strict=True)]
     if any(aes.values()):
         scores = ("" if (score := aes.get(row["model"])) is None else f"{score:+.2f}" for row in rows)
         table = [[*cells, last] for cells, last in zip(table, [f"AES over {first}", *scores], strict=True)]
@@ -109,7 +114,7 @@ def _numbers(title: str, keys: list[str], by_arm: dict[str, Row]) -> str:
 
 
 def _counters_by_arm(counters: dict[str, Row], own: set[str]) -> str:
-    table = [["mean a step", *(f"`{key}`" for key in COMMON_COUNTERS), "its own"]]
+    table = [["mean where logged", *(f"`{key}`" for key in COMMON_COUNTERS), "its own"]]
     for arm, each in counters.items():
         listed = ", ".join(f"`{key}` {_short(value)}" for key, value in each.items() if key in own)
         table.append([arm, *(_short(each.get(key)) for key in COMMON_COUNTERS), listed])

@@ -35,7 +35,7 @@ def in_training(arm: str, runs: Sequence[Run]) -> Iterator[Row]:
 def _in_sampling(arm: str, histories: list[list[Row]]) -> Iterator[Row]:
     """Ties and entropy are those of the last quarter of the steps, as means over seeds."""
     tied, unsolved, unscorable = (
-        _mean_of(histories, f"{name}_share", -1 / 4) for name in ("tied", "unsolved", "unscorable")
+        _mean_of(histories, f"{name}_share", -1 / 4) for name in ("tied", "unsolved", "unscorable_groups")
     )
     if tied is not None and unscorable:  # a group without a label is logged as tied, and is neither right nor wrong
         tied = max((tied - unscorable) / (1 - unscorable), unsolved or 0) if unscorable < 1 else None

@@ -58,7 +58,7 @@ def curves(runs: Sequence[tuple[str, int, Run]], wanted: Sequence[str] = ()) -> 
     for pattern in wanted:
         if runs and not any(fnmatchcase(name, pattern) for name in logged):
             print(f"warning: report.curves: no arm logged '{pattern}'. {suggest(pattern, logged)}", file=sys.stderr)
-        columns |= {name: name for name in logged if fnmatchcase(name, pattern)}
+        columns |= {name: name for name in logged if fnmatchcase(name, pattern) and name not in columns.values()}
     rows = [
         (arm, seed, step["step"], step.get("tokens/generated", 0), *map(step.get, columns.values()))
         for arm, seed, run in runs

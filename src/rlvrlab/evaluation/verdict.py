@@ -51,9 +51,16 @@ def sentences(summary: Row, name: str) -> list[str]:
 def symptom_sentences(summary: Row) -> list[str]:
     said, symptoms = [], summary.get("symptoms", ())
     for kind, (title, methods) in SYMPTOMS.items():
-        if seen := [f"{row['model']} ({row['evidence']})" for row in symptoms if row["symptom"] == kind]:
-            said.append(f"{title}: {'; '.join(seen)}. Methods for that: {', '.join(methods)}.")
+        if rows := [row for row in symptoms if row["symptom"] == kind]:
+            seen = "; ".join(f"{row['model']} ({row['evidence']})" for row in rows)
+            untried = [method for method in methods if not all(_uses(summary, row["model"], method) for row in rows)]
+            said.append(f"{title}: {seen}." + f" Methods for that: {', '.join(untried)}." * bool(untried))
     return said
+
+
+def _uses(summary: Row, arm: str, method: str) -> bool:
+    """As far as its metrics tell: most methods log some under their own name."""
+    return any(name.startswith(f"{method}/") for name in summary.get("counters", {}).get(arm, ()))
 
 
 def best_sentence(summary: Row) -> str:
