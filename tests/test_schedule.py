@@ -81,7 +81,7 @@ def test_a_schedule_fires_and_the_second_run_is_cached(tmp_path):
 
     server = ["prefect", "server", "start", "--host", "127.0.0.1", "--port", str(port)]
     with running(server, tmp_path, tmp_path / "server.log", env):
-        until(lambda: httpx.get(f"{api}/health").is_success, 120)
+        until(lambda: httpx.get(f"{api}/health").is_success)
         command(folder, "prefect", "work-pool", "create", "rlvrlab", "--type", "process", **env)
         command(folder, "prefect", "--no-prompt", "deploy", "--all", **env)
         assert {each["name"] for each in httpx.post(f"{api}/deployments/filter").json()} == {"nightly", "sweep"}
