@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 if TYPE_CHECKING:
     from torch import Tensor
 
@@ -20,6 +22,14 @@ def with_tail(logprobs_TK: Tensor) -> Tensor:
 
 def kl(first_TK: Tensor, second_TK: Tensor) -> Tensor:
     return (first_TK * (first_TK.log() - second_TK.log())).sum(-1)
+
+
+def tail_kl(first_logprobs_TK: np.ndarray, second_logprobs_TK: np.ndarray) -> np.ndarray:
+    """KL(first || second) at each position, from scores. It is at most the KL over the whole vocabulary."""
+    from torch import tensor
+
+    first_TK, second_TK = (with_tail(tensor(each).double()) for each in (first_logprobs_TK, second_logprobs_TK))
+    return kl(first_TK, second_TK).clamp(min=0).float().numpy()
 
 
 def total_variation(first_TK: Tensor, second_TK: Tensor) -> Tensor:

@@ -1,0 +1,3 @@
+"""Models small enough to describe, and so to vouch for."""
+
+METHODS: dict[str, str] = {}

@@ -1,0 +1,3 @@
+"""Which of a response's tokens earned its reward."""
+
+METHODS: dict[str, str] = {}

@@ -1,0 +1,3 @@
+"""Learning from pairs of responses."""
+
+METHODS: dict[str, str] = {}

@@ -1,0 +1,1 @@
+opd: {options: {teacher: teacher}, arm: {roles: {teacher: rloo}}}
