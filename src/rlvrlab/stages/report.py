@@ -77,7 +77,7 @@ def report(job: Job) -> None:
     )
 
     write_json(job.out, summary)
-    write_text(REPORT, page.render(summary, evaluations, curves))
+    write_text(REPORT, page.render(summary, evaluations, curves, {name: each[0] for name, each in arms_runs.items()}))
     write_text(CURVES, curves.write_csv())
     metrics: dict[str, Any] = {}
     for row in summary["results"]:

@@ -24,6 +24,7 @@ from rlvrlab.data.tables import write_frame
 from rlvrlab.engines.logits import Diverged
 from rlvrlab.engines.service import Service
 from rlvrlab.training.checkpoints import Checkpoints
+from rlvrlab.training.credited import credited
 from rlvrlab.training.label_book import LabelBook
 from rlvrlab.training.loop import Loop
 from rlvrlab.training.options import TrainOptions
@@ -61,6 +62,7 @@ class Run:
         self.book = LabelBook()
         self.history: list[dict[str, float]] = []
         self.samples: list[dict[str, Any]] = []
+        self.credited: list[dict[str, Any]] = []  # the first such group, and the latest
 
     def train(self, scratch: Path, title: str = "train", log: Log = lambda step, metrics: None) -> None:
         """Trains to the last step, from the newest checkpoint in `scratch` if there is one."""
@@ -142,6 +144,8 @@ class Run:
         # One group's responses are kept at every step at first, then ever more rarely.
         if step.sampled and self.done % (1 + self.done // SAMPLED_STEPS) ** 2 == 0:
             self.samples += [{"step": self.done} | rollout.as_example() for rollout in flatten(ended(step.sampled)[:1])]
+            if group := credited(ended(step.sampled), self.service["policy"]):
+                self.credited[1:] = [{"step": self.done} | group]
         return metrics | timings
 
     def validate(self) -> dict[str, float]:
@@ -175,10 +179,8 @@ class Run:
             shutil.copytree(scratch / f"step-{step}", out / "checkpoints" / f"step-{step}")
         write_frame(self.book.frame(), out / "labels.parquet")
         ledger = dict(sorted(self.service.ledger.items()))
-        write_json(
-            out / "run.json",
-            {"ledger": ledger, "labels": sorted(self.labels), "history": self.history, "samples": self.samples},
-        )
+        kept = {"history": self.history, "samples": self.samples, "credited": self.credited}
+        write_json(out / "run.json", {"ledger": ledger, "labels": sorted(self.labels)} | kept)
 
     def state_dict(self) -> dict[str, Any]:
         """All but the trainer's."""
@@ -186,6 +188,7 @@ class Run:
             "done": self.done,
             "history": self.history,
             "samples": self.samples,
+            "credited": self.credited,
             "ledger": dict(self.service.ledger),
             "labels": sorted(self.labels),
             "book": vars(self.book),
@@ -194,6 +197,7 @@ class Run:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.done, self.history, self.samples = state["done"], state["history"], state["samples"]
+        self.credited = state["credited"]
         self.labels, self.book = set(state["labels"]), LabelBook(**state["book"])
         self.service.ledger.clear()
         self.service.ledger.update(state["ledger"])
