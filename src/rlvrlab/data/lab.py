@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, cycle, product
+from itertools import accumulate, chain, cycle, product
 from typing import Any
 
 from rlvrlab.core.errors import UserError, suggest
@@ -17,6 +17,7 @@ WORDS = (THINK, END_THINK, ANSWER, HINT, *(f"{family} " for family in DIGITS))  
 SHOWN_TIERS = {1: 6, 2: 5, 3: 4, 4: 2}  # weights
 HINTED_SHARE = 0.15
 CORRECTION = "!"  # begins a step that takes the last one back
+CAREFUL, FILLER = "wait", "hmm"  # a scratchpad that opens with the first never slips; the second means nothing
 SORTED_AT_ONCE = 3  # digits in a sub-answer
 
 
@@ -47,11 +48,14 @@ def demonstrations(
     slip: float = 0.06,
     scaffolded: float = 0.0,
     detours: float = 0.0,
+    careful: float = 0.0,
+    filler: float = 0.0,
 ) -> Iterator[tuple[str, str]]:
     """Endless (prompt, response) pairs from the training split: some hinted, and a share with a scratchpad."""
     _check(families, TIERS)
     rng = random.Random(seed_of("lab demonstrations"))
-    styles = random.Random(seed_of("lab styles"))  # apart, so that the last two options change no problem or slip
+    # Apart, so that the last four options change no problem or slip.
+    styles, phrases = random.Random(seed_of("lab styles")), random.Random(seed_of("lab phrases"))
     while True:
         family, (tier,) = rng.choice(families), rng.choices(list(SHOWN_TIERS), list(SHOWN_TIERS.values()))
         lengths = DIGITS[family]
@@ -69,7 +73,11 @@ def demonstrations(
             prompt += "".join(f"\n{number}. {each['question']}" for number, each in enumerate(asked, 1))
             working = [each["answer"] for each in asked]
         elif not hinted:
-            working = [shown for step in working for shown in _detour(styles, step, detours)]
+            if is_careful := bool(working) and phrases.random() < careful:
+                steps = _steps(family, digits)
+                working = _working(family, steps)
+            said = ([FILLER] * (phrases.random() < filler) + _detour(styles, step, detours) for step in working)
+            working = [CAREFUL] * is_careful + list(chain.from_iterable(said))
         yield prompt, _response(working, _answer(family, steps))
 
 

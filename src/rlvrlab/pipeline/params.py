@@ -112,6 +112,8 @@ class LabTasks(Options):
     slip: float = Field(0.06, ge=0, le=1)  # the chance of a wrong step, above the first tier and past any hint
     scaffolded: float = Field(0.0, ge=0, le=1)  # the share of unhinted prompts that list their sub-questions
     detours: float = Field(0.0, ge=0, le=1)  # the chance that a plain scratchpad repeats a step, or corrects it
+    careful: float = Field(0.0, ge=0, le=1)  # the share of plain scratchpads that open with "wait", and never slip
+    filler: float = Field(0.0, ge=0, le=1)  # the chance that "hmm" comes before a step of a plain scratchpad
 
 
 class Warmup(Options):
