@@ -8,6 +8,8 @@ from enum import IntEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from pydantic import Field
+
 from rlvrlab.core.environment import Environment
 from rlvrlab.core.episodes import begin, follow
 from rlvrlab.core.merging import Calibration, Versions
@@ -276,6 +278,14 @@ class Parametrisation(Part):
 
     def export(self, model: Any, folder: Path) -> None:
         raise NotImplementedError
+
+
+class MovingAverage(Part):
+    """Gives the arm the role "average". It starts as the policy, and moves `rate` of the way to it after each step."""
+
+    slot = "moving average"
+
+    rate: float = Field(gt=0, le=1)
 
 
 class Merger(Part):

@@ -11,7 +11,9 @@ import torch
 from rlvrlab.core.hashing import seed_of
 from rlvrlab.core.options import Prompting, Runtime
 from rlvrlab.core.seams import Parametrisation
+from rlvrlab.core.service import AVERAGE
 from rlvrlab.engines import loading, vllm_server
+from rlvrlab.engines.average import Average, copy_to_average
 from rlvrlab.engines.chat import Chat
 from rlvrlab.engines.chat_model import ChatModel
 from rlvrlab.engines.devices import choose_device, choose_dtype
@@ -40,30 +42,44 @@ class Service(Roles):
         return self._sampler(role, chat, lambda: self._serve(role, chat, self._load(role, self.dtype)))
 
     def trainer(
-        self, parametrisation: Parametrisation, seed: int, train_vision: bool = False, **optimizer: Any
+        self,
+        parametrisation: Parametrisation,
+        seed: int,
+        train_vision: bool = False,
+        average_rate: float | None = None,
+        **optimizer: Any,
     ) -> Trainer:
         """Loads the policy for training."""
-        policy, model = self.trainable_policy(parametrisation, seed, train_vision)
-        return Trainer(policy, model, parametrisation, **optimizer)
+        policy, model, average = self.trainable_policy(parametrisation, seed, train_vision, average_rate)
+        return Trainer(policy, model, parametrisation, average, **optimizer)
 
     def trainable_policy(
-        self, parametrisation: Parametrisation, seed: int, train_vision: bool
-    ) -> tuple[TorchModel, Any]:
-        """Also returns the model as `attach` gave it."""
+        self, parametrisation: Parametrisation, seed: int, train_vision: bool, average_rate: float | None
+    ) -> tuple[TorchModel, Any, Average | None]:
+        """Also returns the model as `attach` gave it, and its moving average."""
         dtype = torch.float32 if parametrisation.trains_base_weights else self.dtype
         model = self._load("policy", dtype, train_vision)
         own_names = _names(model)
         torch.manual_seed(seed_of("initial weights", seed))
         model = parametrisation.attach(model)
-        policy = self._serve("policy", self.chat("policy"), model)
-        is_plain = not hasattr(model, "peft_config") and _names(model) == own_names
-        trained = Trained(policy, model, parametrisation, is_plain)
-        self.models["policy"] = self._sampler("policy", policy.chat, lambda: policy, trained.snapshot)
+        chat, is_plain = self.chat("policy"), not hasattr(model, "peft_config") and _names(model) == own_names
+
+        def serve(role: str, changing: Any) -> TorchModel:
+            served = self._serve(role, chat, changing)
+            trained = Trained(served, changing, parametrisation, is_plain)
+            self.models[role] = self._sampler(role, chat, lambda: served, trained.snapshot)
+            return served
+
+        average = None
+        if average_rate:  # first, since serving the policy changes its layers
+            self.folders[AVERAGE], copied = self.folders["policy"], copy_to_average(model, self.dtype)
+            average = Average(serve(AVERAGE, copied), copied, average_rate)
+        policy = serve("policy", model)
         if not parametrisation.trains_base_weights and self.folders["reference"] == self.folders["policy"]:
             reference = copy(policy)  # shares its weights
             reference.role, reference.view = "reference", partial(parametrisation.as_it_started, model)
             self.models["reference"] = self._sampler("reference", policy.chat, lambda: reference)
-        return policy, model
+        return policy, model, average
 
     def gradients(self) -> Gradients:
         """Loads the policy in float32, with any adapter folded in, so that every weight has a gradient."""

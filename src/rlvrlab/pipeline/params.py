@@ -23,6 +23,7 @@ from rlvrlab.core.errors import UserError, first_line, suggest
 from rlvrlab.core.options import Engine, Options, Prompting, Runtime, RuntimeOptions, parse
 from rlvrlab.core.recipe import Recipe
 from rlvrlab.core.seams import Reward
+from rlvrlab.core.service import AVERAGE
 from rlvrlab.data.options import DataOptions, DataSource, name_a_lone_set
 from rlvrlab.engines.endpoint.options import Endpoint
 from rlvrlab.evaluation.options import EvaluateOptions, HeadroomOptions, ReportOptions, as_list
@@ -216,6 +217,8 @@ class Params(Options):
         roles = self.roles | entry.roles
         if "policy" in roles:
             raise UserError("params.yaml: roles: the policy is the model that trains. Set it with model or init.")
+        if AVERAGE in roles:
+            raise UserError(f"params.yaml: roles: {AVERAGE} is the policy's moving average. Use another name.")
         for set_name in data.eval:
             try:
                 check_name(set_name)

@@ -18,7 +18,7 @@ from rlvrlab.core.parts import Step, Table
 from rlvrlab.core.progress import progress
 from rlvrlab.core.recipe import Recipe
 from rlvrlab.core.records import Problem, ended, flatten, labelled
-from rlvrlab.core.seams import Monitor, Parametrisation, Reward
+from rlvrlab.core.seams import Monitor, MovingAverage, Parametrisation, Reward
 from rlvrlab.core.service import generated
 from rlvrlab.data.tables import write_frame
 from rlvrlab.engines.logits import Diverged
@@ -52,6 +52,7 @@ class Run:
             recipe.one(Parametrisation),
             seed,
             options.vision_encoder,
+            next((average.rate for average in recipe.all(MovingAverage)), None),
             lr=options.lr,
             betas=options.betas,
             weight_decay=options.weight_decay,
@@ -129,6 +130,8 @@ class Run:
         seconds = time.perf_counter() - started
         if not self.trainer.is_finite():
             raise Diverged("the weights are NaN or infinite")
+        if self.recipe.all(MovingAverage):
+            self.trainer.update_average()
         self.done += 1
         timings = {"seconds": seconds, "tokens_per_second": (generated(ledger) - spent) / seconds}
         self.labels |= labelled(step.sampled)

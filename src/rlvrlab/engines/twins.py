@@ -1,0 +1,12 @@
+"""Networks that share weights and nothing else, so that one's adapters, hooks and settings never reach another."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from typing import Any
+
+from torch import Tensor
+
+
+def twin(model: Any, own: Mapping[int, Tensor] | None = None) -> Any:
+    """New modules round the same tensors. `own` replaces some of those, by their `id`."""
+    return deepcopy(model, {id(tensor): tensor for tensor in (*model.parameters(), *model.buffers())} | dict(own or {}))
