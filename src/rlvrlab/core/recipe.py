@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from rlvrlab.core.errors import UserError
 from rlvrlab.core.parts import Method, Part
-from rlvrlab.core.records import ENTROPY, OLD_LOGPROB
+from rlvrlab.core.records import ADVANTAGE, ENTROPY, OLD_LOGPROB
 from rlvrlab.core.seams import (
     Buyer,
     LossTerm,
@@ -32,6 +32,15 @@ class Recipe:
     @property
     def reads(self) -> frozenset[str]:
         return frozenset(channel for part in self.parts for channel in part.reads)
+
+    @property
+    def has_policy_loss(self) -> bool:
+        return any(term.slot == "policy loss" for term in self.all(LossTerm))
+
+    @property
+    def compares_rewards(self) -> bool:
+        """Whether it learns from the differences within a group, which a tie or a group of one lacks."""
+        return self.has_policy_loss or ADVANTAGE in self.reads
 
     def all(self, seam: type[Seam]) -> list[Seam]:
         return [part for part in self.parts if isinstance(part, seam)]

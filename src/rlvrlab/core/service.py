@@ -169,6 +169,10 @@ class Model(Protocol):
     def context_length(self) -> int | None: ...
 
     @property
+    def table_size(self) -> int:
+        """Rows in its embedding table. Models with one tokenizer may pad theirs to different sizes."""
+
+    @property
     def turns(self) -> Turns: ...
 
     @property

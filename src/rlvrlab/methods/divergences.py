@@ -9,15 +9,17 @@ import numpy as np
 if TYPE_CHECKING:
     from torch import Tensor
 
-SMALLEST = 1e-12  # rounding can leave the rest at or below zero
+SMALLEST = 1e-12  # probability, so that every logarithm is finite
 
 
 def with_tail(logprobs_TK: Tensor) -> Tensor:
     """Probabilities, (T, K + 1)."""
-    from torch import cat
+    from torch import cat, finfo
 
     top_TK = logprobs_TK.exp()
-    return cat([top_TK, 1 - top_TK.sum(-1, keepdim=True)], dim=-1).clamp(min=SMALLEST)
+    # A smaller rest is rounding, and its logarithm would be noise of many nats.
+    rest_T1 = (1 - top_TK.sum(-1, keepdim=True)).clamp(min=finfo(top_TK.dtype).eps)
+    return cat([top_TK, rest_T1], dim=-1).clamp(min=SMALLEST)
 
 
 def kl(first_TK: Tensor, second_TK: Tensor) -> Tensor:

@@ -34,7 +34,8 @@ def check(job: Job) -> None:
         else:
             check_runtime(Runtime.model_validate(case["runtime"]))
             chat = Chat(resolve(Path(case["model"])), Prompting.model_validate(case["prompt"]))
-            check_problems(case, read_problems(Path(case["problems"])), chat)
+            readers = {role: Chat(resolve(Path(folder)), Prompting()) for role, folder in case["readers"].items()}
+            check_problems(case, read_problems(Path(case["problems"])), chat, readers)
     write_json(job.out, {})  # always the same, so that checking again reruns nothing
 
 
@@ -58,7 +59,16 @@ def _check_unseen(case: dict[str, Any]) -> None:
         )
 
 
-def check_problems(case: dict[str, Any], problems: list[Problem], chat: Chat) -> None:
+def check_problems(case: dict[str, Any], problems: list[Problem], chat: Chat, readers: dict[str, Chat]) -> None:
+    """`readers` are the roles that read the model's tokens."""
+    for role, reader in readers.items():
+        if reader.tokenizer.get_vocab() != chat.tokenizer.get_vocab():
+            raise UserError(
+                f"params.yaml: roles.{role}: {reader.name} has another vocabulary than {chat.name}, so it cannot read "
+                "that model's tokens. Choose a model with the same tokenizer."
+            )
+        if not reader.images and any(problem.images for problem in problems):
+            raise reader.cannot_see()
     name, environment = Path(case["problems"]).parent.name, build(case["environment"])
     if case["needs_answers"] and all(problem.answer is None for problem in problems):
         raise UserError(
@@ -74,4 +84,6 @@ def check_problems(case: dict[str, Any], problems: list[Problem], chat: Chat) ->
             if not (responses := explorer.responses(problem, environment)):
                 raise UserError(f"{what} has no stored response to train on. Give every problem {explorer.wanted}.")
             new_tokens = max(sum(1 + len(chat.encode_text(turn.text)) for turn in turns) for turns, _ in responses)
-        chat.check_fits(len(chat.encode(environment.opening(problem), environment.tools(problem))), new_tokens, what)
+        prompt = chat.encode(environment.opening(problem), environment.tools(problem))
+        for each in (chat, *readers.values()):
+            each.check_fits(len(prompt), new_tokens, what)

@@ -103,7 +103,8 @@ class Run:
             kept = f"The last good checkpoint is {checkpoints.path(good[-1])}" if good else "No checkpoint was due yet"
             raise UserError(f"{title} stopped after step {self.done}: {error}. {kept}. Lower train.lr.") from error
         if not self.service.ledger["policy/trained"]:
-            print(f"warning: {title} learned nothing: every group tied or was unscorable.", file=sys.stderr)
+            why = "every group tied or was unscorable" if self.recipe.has_policy_loss else "no token was taught"
+            print(f"warning: {title} learned nothing: {why}.", file=sys.stderr)
         fired = {name for metrics in self.history for name, value in metrics.items() if value}
         for reason in filter(None, (part.idle(fired) for part in self.recipe.parts)):
             print(f"warning: {title}: {reason}", file=sys.stderr)
@@ -226,6 +227,6 @@ class Run:
 
 
 def _note(metrics: dict[str, float]) -> str:
-    if not metrics["tokens_per_second"]:
+    if not metrics["tokens_per_second"] or "reward" not in metrics:
         return f"loss {metrics.get('loss', 0):.3f}"
-    return f"reward {metrics.get('reward', 0):.2f}  {metrics['tokens_per_second']:.0f} tokens/s"
+    return f"reward {metrics['reward']:.2f}  {metrics['tokens_per_second']:.0f} tokens/s"
