@@ -104,6 +104,18 @@ def check() -> None:
     preflight()
 
 
+@app.command()
+def decode(
+    file: Annotated[Path, typer.Argument(help="An arm's adapter.bits.")],
+    model: Annotated[str, typer.Argument(help="What the arm started from: a folder or a hub name.")],
+    out: Annotated[Path, typer.Argument(help="A new folder.")],
+) -> None:
+    """Rebuild a PEFT adapter from its encoded file."""
+    from rlvrlab.stages.decode import decode
+
+    decode(file, model, out)
+
+
 data_app = typer.Typer(help="Look at data sets.", no_args_is_help=True)
 app.add_typer(data_app, name="data")
 

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 from jinja2 import Environment, StrictUndefined
 
-from rlvrlab.evaluation import credit, headroom, merges, training, verdict
+from rlvrlab.evaluation import certificates, credit, headroom, merges, training, verdict
 from rlvrlab.evaluation.outcomes import problem_scores
 from rlvrlab.evaluation.plots import Plots, as_image
 from rlvrlab.evaluation.summary import Evaluation, Row
@@ -32,6 +32,8 @@ def render(summary: Row, evaluations: list[Evaluation], curves: pl.DataFrame, ru
         summary=summary,
         best=verdict.best_sentence(summary),
         sets=[_section(summary, evaluation, plots) for evaluation in evaluations],
+        certified=certificates.sentences(summary),
+        certificates=certificates.table(summary),
         symptoms=verdict.symptom_sentences(summary),
         curves=[plots.curve(curves, name) for name in curves.drop(*training.KEYS).columns if curves[name].count()],
         costs={row["model"]: row["cost"] for row in summary["results"] if row["baseline"]},

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from rlvrlab.core.certifying import Certifier
 from rlvrlab.core.errors import UserError, suggest
 from rlvrlab.core.options import Runtime, parse
 from rlvrlab.core.parts import Part
@@ -16,6 +17,7 @@ from rlvrlab.core.seams import Buyer, Reward, StoredResponses, UsesSignals
 from rlvrlab.data.options import DataSource
 from rlvrlab.engines.source import ADAPTER_CONFIG
 from rlvrlab.pipeline.before_training import BeforeTraining, sampler
+from rlvrlab.pipeline.certificates import add_certificate
 from rlvrlab.pipeline.job import CHECKED, SUMMARY
 from rlvrlab.pipeline.merges import Merges
 from rlvrlab.pipeline.model import Model
@@ -182,7 +184,7 @@ class Graph(StageSet):
         inputs |= before.add_stages()
         self._supervision[f"models/{arm.name}/{seed}"] = before.for_report()
 
-        parts = [part for part in arm.recipe.parts if not isinstance(part, UsesSignals)]
+        parts = [part for part in arm.recipe.parts if not isinstance(part, UsesSignals | Certifier)]
         output = self.add(
             "train",
             f"{arm.name}-{seed}",
@@ -273,6 +275,9 @@ class Graph(StageSet):
         rows = []
         for model in (*untrained.values(), *others.values(), *served, *trained):
             inputs |= {f"evaluation/{model.label}/{name}": self._evaluate(model, name) for name in model.sets}
+            if (arm := self.arms.get(model.name)) and arm.recipe.all(Certifier):
+                roles = self._roles.inputs(arm, [*arm.rewards, arm.environment], self.params.seeds[0])
+                inputs[f"certificate/{model.label}"] = add_certificate(self, arm, model, roles)
             inputs |= {f"run/{run}": f"{run}/run.json" for run in model.runs}
             row = {"name": model.name, "seed": model.seed, "label": model.label, "baseline": baselines.get(model.name)}
             costs = [cost for cost in model.costs if cost.removesuffix("/run.json") not in model.runs]
@@ -307,7 +312,7 @@ class Graph(StageSet):
             if name not in parent.data.eval:
                 pool = f"{self.training_data(parent)}/problems.parquet"
                 self.checks.append({"unseen": self._sets[name].problems, "pool": pool, "by": parent.name})
-        options, eval_set, runtime = self.params.evaluation(), self._sets[name], self.top.runtime
+        options, eval_set = self.params.evaluation(), self._sets[name]
         inputs = model.as_input("model") | {"problems": eval_set.problems, "checked": CHECKED} | eval_set.roles
         measures = measures_for(options.measures)
         for measure in measures:
@@ -325,20 +330,24 @@ class Graph(StageSet):
             if name == next(iter(self.top.data.eval)):  # a process of its own would cost more than the work
                 inputs["validation"] = self.validation
                 self.check(model, self.validation, max(options.limits))
-        runtime = runtime.model_copy(update={"engine": self._engines.get(model.tokenizer, runtime.engine)})
-        if model.name in self.params.merges and runtime.dtype == "auto":
-            runtime = runtime.model_copy(update={"dtype": "float32"})  # bfloat16 would round a merge's changes away
         return self.add(
             "evaluate",
             f"{model.label}-{name}",
             f"reports/evaluations/{model.label}-{name}",
             inputs,
             evaluate=options,
-            runtime=runtime,
+            runtime=self.evaluation_runtime(model),
             rewards=eval_set.rewards,
             measures=measures,
             **model.asking,
         )
+
+    def evaluation_runtime(self, model: Model) -> Runtime:
+        runtime = self.top.runtime
+        runtime = runtime.model_copy(update={"engine": self._engines.get(model.tokenizer, runtime.engine)})
+        if model.name in self.params.merges and runtime.dtype == "auto":
+            runtime = runtime.model_copy(update={"dtype": "float32"})  # bfloat16 would round a merge's changes away
+        return runtime
 
 
 def _warmup_runtime(arm: Arm, top: Arm) -> Runtime:

@@ -17,6 +17,7 @@ from rlvrlab.engines.serving import uses_workers
 from rlvrlab.engines.source import require_safetensors, resolve
 from rlvrlab.engines.vllm_setup import uses_vllm
 from rlvrlab.engines.weights import Weights
+from rlvrlab.pipeline.certificates import void
 from rlvrlab.pipeline.job import Job
 from rlvrlab.stages.common import check_keys
 
@@ -52,6 +53,8 @@ def check_runtime(runtime: Runtime) -> None:
 
 def _check_unseen(case: dict[str, Any]) -> None:
     unseen, pool = (set(map(question_id, read_problems(Path(case[key])))) for key in ("unseen", "pool"))
+    if unseen & pool and "certified" in case:
+        raise UserError(void(case["certified"], case["by"], f"{len(unseen & pool)} of its training prompts"))
     if unseen & pool:
         raise UserError(
             f"arm {case['by']} trains on {len(unseen & pool)} problems of {Path(case['unseen']).parent.name}, which a "

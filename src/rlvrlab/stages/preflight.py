@@ -120,6 +120,10 @@ class _Rehearsal:
             problems = min(options["headroom"]["problems"], len(self._pool(job)))
             responses = problems * (options["headroom"]["samples"] + 1)  # and a greedy one
             yield self._cost(job, "problems", responses, options["sampling"]["max_new_tokens"])
+        elif job.kind == "certify":
+            certifier = build(options["certifier"])
+            problems = min(filter(None, [len(self._pool(job)), options["rows"], certifier.prompts]))
+            yield self._cost(job, "problems", problems * certifier.samples, options["sampling"]["max_new_tokens"])
         elif job.kind == "calibrate":
             responses = options["calibration"]["options"]["samples"]
             yield self._cost(job, "problems/0", responses, options["sampling"]["max_new_tokens"])

@@ -59,6 +59,11 @@ def report(job: Job) -> None:
             "results": results,
             "comparisons": comparisons,
             "control": wanted.control,
+            "certificates": [
+                {"model": model["name"], "seed": model["seed"]} | read_json(path)
+                for model in job.options["models"]
+                if (path := job.inputs_under("certificate").get(model["label"]))
+            ],
             "symptoms": seen,
             "measures": measured,
             "sweep": [row | {"generated": _spent(row, seeds[row["model"]], spent)} for row in sweep],
