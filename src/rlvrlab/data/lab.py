@@ -22,10 +22,14 @@ SORTED_AT_ONCE = 3  # digits in a sub-answer
 
 
 def problems(
-    split: str, families: Sequence[str] = tuple(DIGITS), tiers: Sequence[int] = TIERS
+    split: str, families: Sequence[str] = tuple(DIGITS), tiers: Sequence[int] = TIERS, misleading: Sequence[str] = ()
 ) -> Iterator[dict[str, Any]]:
-    """Families and tiers take turns, each until it runs out of new problems. List a tier twice for twice the share."""
+    """Families and tiers take turns, each until it runs out of new problems. List a tier twice for twice the share.
+
+    In a `misleading` family, each demonstration's last step is one too high. The gold answer stays right.
+    """
     _check(families, tiers)
+    _check([*families, *misleading], tiers)
     rng, seen, misses = random.Random(seed_of("lab", split)), set(), 0
     for tier, family in cycle(list(product(tiers, families))):
         digits = _draw(rng, family, DIGITS[family][tier - 1], split)
@@ -39,7 +43,8 @@ def problems(
             row = {"question": question, "answer": _answer(family, steps), "family": family, "tier": tier}
             row["paraphrase"] = _question(family, _reordered(family, digits))
             row["subquestions"] = _subquestions(family, digits, steps)
-            yield row | {"steps": steps, "demonstration": _response(_working(family, steps), _answer(family, steps))}
+            shown = _ending_too_high(family, steps) if family in misleading else steps
+            yield row | {"steps": steps, "demonstration": _response(_working(family, shown), _answer(family, shown))}
 
 
 def demonstrations(
@@ -134,6 +139,10 @@ def _slip(rng: random.Random, family: str, steps: list[int], place: int) -> None
     error = rng.choice((-1, 1)) if steps[place] > 1 else 1
     for later in range(place, len(steps) if family == "sum" else place + 1):
         steps[later] = steps[later] + error if family == "sum" else min(steps[later] + error, 9)
+
+
+def _ending_too_high(family: str, steps: list[int]) -> list[int]:
+    return [*steps[:-1], steps[-1] + 1 if family == "sum" else (steps[-1] + 1) % 10]
 
 
 def _answer(family: str, steps: list[int]) -> str:

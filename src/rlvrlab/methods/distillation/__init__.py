@@ -2,4 +2,6 @@
 
 METHODS = {
     "opd": "opd:Opd",
+    "rg_opd": "rg_opd:RgOpd",
+    "direct_opd": "direct_opd:DirectOpd",
 }
