@@ -1,9 +1,14 @@
 """The role "average", against a plain model whose weights are averaged by hand."""
 
+import sys
+
 import numpy as np
 import pytest
 import torch
+from peft import PeftModel
+from safetensors.torch import load_file
 from support import (
+    FULL,
     LORA,
     load_plain,
     make_run,
@@ -12,11 +17,17 @@ from support import (
     save_tiny_model,
     serve,
     weights,
+    with_advantages,
 )
+from test_in_step import SAMPLING, a_third, by, check_a_third, requests_with
 
 from rlvrlab.core.errors import UserError
+from rlvrlab.core.meter import Meter
 from rlvrlab.core.options import Prompting
 from rlvrlab.core.records import flatten
+from rlvrlab.core.service import Partner
+from rlvrlab.engines import vllm_setup
+from rlvrlab.methods.baselines.losses import Clipped
 from rlvrlab.methods.baselines.parametrisations import Full
 
 WIDE = {"hidden_size": 256, "intermediate_size": 256, "initializer_range": 0.05}
@@ -97,16 +108,42 @@ def test_it_stores_only_what_trains_and_has_the_policys_prompting(tiny):
     assert service["average"].chat is service["policy"].chat
 
 
-@pytest.mark.parametrize("rank", [0, 2])
-def test_a_run_that_reads_it_resumes_exactly(tiny, own, tmp_path, rank):
+@pytest.mark.parametrize("parametrisation", [FULL, LORA], ids=["full", "lora"])
+def test_vllm_is_given_its_weights_as_they_change(tiny, parametrisation, monkeypatch):
+    monkeypatch.setenv(vllm_setup.PYTHON, sys.executable)  # it is never started
+    service = serve(tiny(), engine="vllm")
+    trainer = service.trainer(parametrisation, 0, average_rate=0.5, lr=0.01)
+    first = service["average"]._trained()
+    trainer.train_step(with_advantages(sample(trainer.policy)), [Clipped()], SAMPLING, Meter(), 0.01, None)
+    trainer.update_average()
+    given = service["average"]._trained()
+    assert len({first, given, service["policy"]._trained()}) == 3
+    if given.adapter:
+        plain = PeftModel.from_pretrained(load_plain(tiny()), given.adapter.folder)
+    else:
+        plain = load_plain(tiny()).requires_grad_(False)
+        plain.load_state_dict(load_file(next(given.whole.folder.glob("*.safetensors"))), strict=False)
+    check(service["average"].torch, plain)
+
+
+def test_a_run_that_reads_it_resumes_exactly(tiny, own, tmp_path):
     def trained(scratch, steps, rate=0.25):
-        run = make_run(tiny(), ["grpo", averaging(rate), f"{own}:Pulls"], lora_rank=rank, steps=steps)
+        run = make_run(tiny(), ["grpo", averaging(rate), f"{own}:Pulls"], steps=steps, validate_every=0)
         run.train(tmp_path / scratch)
         return weights(run)
 
     trained("broken", 2)
     assert torch.equal(whole := trained("whole", 3), trained("broken", 3))
     assert not torch.equal(whole, trained("other", 3, rate=1))
+
+
+def test_it_is_a_partner_in_bfloat16(tiny):
+    """Autocast keeps its casts of weights for a whole call, in which both models run."""
+    service = serve(tiny(), dtype="bfloat16")
+    trainer = service.trainer(FULL, 0, average_rate=0.5, lr=0.05)
+    trainer.train_step(with_advantages(sample(trainer.policy)), [Clipped()], SAMPLING, Meter(), 0.05, None)
+    rollouts = service["policy"].generate(requests_with(Partner("average", a_third)), SAMPLING)
+    check_a_third(rollouts, by(plain_with(tiny(), trainer.parameters)), by(load_plain(tiny())), tolerance=0.15)
 
 
 def test_planning_refuses_what_cannot_work(tiny, own):

@@ -12,6 +12,7 @@ from safetensors.torch import load_file
 from support import POOL, edit_params, make_run, run_stages, save_tiny_model, serve
 from test_average import OWN_PARTS as AVERAGE_PARTS
 from test_average import averaging
+from test_bases import save_adapter
 from test_engine_contract import SMALL_VLLM, WIDE
 from tiny_vision import PROBLEMS, picture, save_vision_model
 
@@ -184,6 +185,11 @@ def test_the_moving_average_follows_and_resumes(tiny, tmp_path, methods, lora_ra
     assert_alike(two, one, tmp_path / "2", tmp_path / "1")
     averages = (state.load(tmp_path / f"{count}/checkpoint-3/trainer/average") for count in (1, 2))
     torch.testing.assert_close(*averages, atol=1e-3, rtol=0)
+
+
+def test_a_teacher_on_the_base_of_a_sharded_adapter(tiny, tmp_path):
+    roles = {"teacher": save_adapter(tmp_path / "teacher", tiny())}
+    assert_two_train_as_one(tiny(), tmp_path, {"opd": {"top_k": 4, "alone": False}}, roles=roles)
 
 
 @pytest.mark.parametrize("kind", ["llama", "bloom"])  # bloom runs a row at a time

@@ -11,7 +11,7 @@ from rlvrlab.core.errors import UserError, first_line
 from rlvrlab.engines import state
 from rlvrlab.engines.devices import precision
 from rlvrlab.engines.torch_model import TorchModel
-from rlvrlab.engines.twins import twin
+from rlvrlab.engines.twins import can_twin, twin
 
 
 @dataclass
@@ -42,6 +42,8 @@ class Average:
 
 def copy_to_average(model: Any, dtype: torch.dtype) -> Any:
     """Of a model just as `attach` gave it. The copies are in float32, where small steps add up."""
+    if not can_twin(model):
+        raise UserError("a quantised model cannot share its weights with a moving average. Name an unquantised one.")
     trained = [tensor for tensor in model.parameters() if tensor.requires_grad]
     copies = {id(tensor): nn.Parameter(tensor.detach().to(torch.float32, copy=True), False) for tensor in trained}
     try:
