@@ -127,6 +127,8 @@ def show(
     answer: Annotated[str | None, typer.Option(help="The answer's column.")] = None,
     demonstration: Annotated[str | None, typer.Option(help="The worked response's column.")] = None,
     images: Annotated[str | None, typer.Option(help="The images' column.")] = None,
+    chosen: Annotated[str | None, typer.Option(help="The preferred response's column.")] = None,
+    rejected: Annotated[str | None, typer.Option(help="The other response's column.")] = None,
     limit: Annotated[int | None, typer.Option(min=1, help="Stop after this many distinct prompts.")] = None,
     split: Annotated[str | None, typer.Option(help="The split, where there are several.")] = None,
     config: Annotated[str | None, typer.Option(help="A hub data set's config.")] = None,
@@ -139,6 +141,7 @@ def show(
     from rlvrlab.data.show import show_problems
 
     columns = {"prompt": prompt, "answer": answer, "demonstration": demonstration, "images": images}
+    columns |= {"chosen": chosen, "rejected": rejected}
     where = {"split": split, "config": config, "revision": revision, "encoding": encoding}
     show_problems(source, options, full, columns=columns, limit=limit, **where)
 

@@ -18,6 +18,7 @@ Message = dict[str, Any]  # "role" and "content", which is text; "images", one f
 TokenIds = tuple[int, ...]
 
 HARMLESS_COLUMNS = {"data_source"}  # kept where a label is withheld: verl's reward functions choose their rule by it
+SIDES = "chosen", "rejected"  # where `Problem.extra` has the texts of a preference pair
 
 # Names of per-token channels that the loop's own parts agree on.
 ADVANTAGE = "advantage"

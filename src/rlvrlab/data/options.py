@@ -33,6 +33,8 @@ class Columns(Options):
     answer: str | None = Field(None, min_length=1)
     demonstration: str | None = Field(None, min_length=1)
     images: str | None = Field(None, min_length=1)
+    chosen: str | None = Field(None, min_length=1)
+    rejected: str | None = Field(None, min_length=1)
 
 
 class DataSource(Options):

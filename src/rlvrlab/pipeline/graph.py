@@ -231,7 +231,7 @@ class Graph(StageSet):
         train: Arm | None = None,
         readers: dict[str, str] | None = None,
     ) -> None:
-        stored = [part for part in parts if isinstance(part, StoredResponses)]
+        stored = [part for part in parts if isinstance(part, StoredResponses) and part.in_data]
         takes_unlabelled = any(isinstance(part, Buyer) or part.uses_unlabelled for part in parts)
         rewards = [part for part in parts if isinstance(part, Reward) and not part.shapes]
         if any(reward.needs_episodes for reward in rewards) and not model.asking["environment"].grades:

@@ -8,9 +8,11 @@ from rlvrlab.core.files import write_json
 from rlvrlab.core.options import Prompting, Runtime
 from rlvrlab.core.records import Problem
 from rlvrlab.core.registry import build
+from rlvrlab.core.service import Ledger
 from rlvrlab.data.layouts import question_id
 from rlvrlab.data.tables import read_problems
 from rlvrlab.engines.chat import Chat
+from rlvrlab.engines.chat_model import ChatModel
 from rlvrlab.engines.devices import choose_device
 from rlvrlab.engines.kinship import require_descent
 from rlvrlab.engines.serving import uses_workers
@@ -80,12 +82,14 @@ def check_problems(case: dict[str, Any], problems: list[Problem], chat: Chat, re
         )
     for reason in filter(None, (part.lacks(problems) for part in (environment, *map(build, case["parts"])))):
         raise UserError(f"{name}: {reason}")
-    explorers = [build(spec) for spec in case["stored"]]
+    explorers, policy = [build(spec) for spec in case["stored"]], ChatModel("policy", chat, Ledger())
     for problem in problems:
         what, new_tokens = f"the prompt {problem.text[:40]!r}... in {name}", case["new_tokens"]
         for explorer in explorers:
             if not (responses := explorer.responses(problem, environment)):
                 raise UserError(f"{what} has no stored response to train on. Give every problem {explorer.wanted}.")
+            if reason := explorer.misfit(problem, policy):
+                raise UserError(f"{what}: {reason}")
             new_tokens = max(sum(1 + len(chat.encode_text(turn.text)) for turn in turns) for turns, _ in responses)
         prompt = chat.encode(environment.opening(problem), environment.tools(problem))
         for each in (chat, *readers.values()):

@@ -1,3 +1,5 @@
 """Learning from pairs of responses."""
 
-METHODS: dict[str, str] = {}
+METHODS = {
+    "repo_regret": "repo_regret:RepoRegret",
+}
