@@ -1,3 +1,6 @@
 """Which of a response's tokens earned its reward."""
 
-METHODS: dict[str, str] = {}
+METHODS = {
+    "stride": "stride:Stride",
+    "grail": "grail:Grail",
+}
