@@ -80,6 +80,7 @@ def test_odd_pairs(tmp_path, row, columns, expected):
         ({"prompt": "q", "chosen": [reply("a"), reply("b")], "rejected": "no"}, "chosen is more than one reply"),
         ({"prompt": "q", "chosen": reply("") | {"tool_calls": [{}]}, "rejected": "no"}, "more than one reply in text"),
         ({"prompt": "q", "chosen": "yes", "rejected": ["no", "never"]}, "lists 2 responses"),
+        ({"chosen": turns("q", None), "rejected": turns("q", "no")}, "null for its content"),
         ({"instruction": "q", "chosen": "It is 4", "rejected": "It is 5"}, "no prompt column among 'instruction'"),
     ],
 )

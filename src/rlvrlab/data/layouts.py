@@ -379,6 +379,8 @@ def _replies(values: list[Any], has_prompt: bool) -> tuple[list[Any], str, str]:
         return (None if has_prompt else pairs.from_transcripts(sides[0], sides[1])) or ([], sides[0], sides[1])
     first, second = ([{"role": "assistant", "content": side}] if isinstance(side, str) else side for side in sides)
     pairs.check_replies([_message(turn)[0] for turn in first], [_message(turn)[0] for turn in second])
+    if any(side[-1].get("content") is None for side in (first, second)):
+        raise BadRow("a reply in the pair has null for its content. Fill it in, or remove the row.")
     return max(first, second, key=len)[:-1], _reply(*_message(first[-1])), _reply(*_message(second[-1]))
 
 
