@@ -5,6 +5,8 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from rlvrlab.core.records import Rollout
 from rlvrlab.core.service import Model
 
@@ -14,6 +16,7 @@ LABELLED = re.compile(
     r"(?:(?:final )?answer\**(?::| is:?)|####)[\s*$]*([^\n]*?[^\s*$.])[ \t*$.]*(?:\n|\Z)", re.IGNORECASE
 )
 END_OF_THINKING = re.compile(r".*</think(?:ing)?>", re.DOTALL)
+THINKING_TAG = re.compile(r"\s*</?think(?:ing)?>\s*")
 
 
 class Span(NamedTuple):
@@ -35,6 +38,18 @@ def answer_span(rollout: Rollout, model: Model) -> Span | None:
         return first + min(token_at(character, tokens, model), token_at(character - 1, tokens, model) + 1)
 
     return Span(begins(span.opening), begins(span.start), first + token_at(span.end - 1, tokens, model) + 1)
+
+
+def thinking(rollout: Rollout, span: Span, model: Model) -> np.ndarray:
+    """Marks the last turn's tokens before the answer is announced, but for thinking tags and the spaces by them."""
+    first = _last_turn(rollout)
+    tokens = rollout.tokens[first : span.opening].tolist()
+    text, is_thought_T = model.decode(tokens), np.zeros(len(rollout), bool)
+    is_thought_T[first : span.opening] = bool(text.strip())
+    for tag in THINKING_TAG.finditer(text):
+        start, last = (first + token_at(character, tokens, model) for character in (tag.start(), tag.end() - 1))
+        is_thought_T[start : last + 1] = False
+    return is_thought_T
 
 
 def _answer_in(text: str, answer: str | None) -> Span | None:
