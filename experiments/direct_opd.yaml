@@ -1,7 +1,7 @@
 # The teacher, small, has two layers and a third of the usual warm-up, and is then trained by GRPO. The student is the lab's
 # usual model, with three layers. It takes the teacher's shift, with the sampled KL or that over the top 16; or copies the
 # teacher; or trains by GRPO itself, for as many steps. The teacher's cost is added to its students'. The learning rate is
-# that of the lab's GRPO, and nothing of Direct-OPD's was tuned.
+# that of the lab's GRPO, and nothing was tuned. One trial of the teacher and direct_opd ran on training problems.
 
 model: lab
 
