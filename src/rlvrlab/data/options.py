@@ -17,6 +17,7 @@ GENERATORS = {
     "lookup": "rlvrlab.data.lookup:problems",
     "routes": "rlvrlab.data.routes:problems",
     "shapes": "rlvrlab.data.shapes:problems",
+    "string_rules": "rlvrlab.data.string_rules:problems",
     "answers": "rlvrlab.data.answers:answers",
     "reasoning_gym": "rlvrlab.data.gym:tasks",
 }

@@ -4,4 +4,7 @@ METHODS = {
     "opd": "opd:Opd",
     "rg_opd": "rg_opd:RgOpd",
     "direct_opd": "direct_opd:DirectOpd",
+    "sdpo": "sdpo:Sdpo",
+    "pmd": "pmd:Pmd",
+    "distil": "distil:Distil",
 }
