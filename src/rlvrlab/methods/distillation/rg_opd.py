@@ -62,7 +62,7 @@ class Gate(Gating, WithTeacher):
     def passes(self, rollout: Rollout) -> np.ndarray:
         gap, advantage, own_T = rollout.channels[GAP], rollout.channels[ADVANTAGE], rollout.trainable
         if self.rule == "paper":
-            gap, advantage = gap[own_T].sum(), 1 if advantage[own_T].mean() > 0 else -1
+            gap, advantage = gap[own_T].sum(), np.where(advantage[own_T].mean() > 0, 1, -1)
         return np.asarray(own_T & (np.sign(advantage) * gap > self.margin))
 
     def idle(self, fired: set[str]) -> str | None:
