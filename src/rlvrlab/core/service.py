@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 Ledger = Counter[str]  # tokens by "role/generated", "role/scored" and "role/trained"
-AVERAGE = "average"  # the role that a `MovingAverage` gives
 
 
 def generated(ledger: Mapping[str, int]) -> int:
@@ -169,10 +168,6 @@ class Model(Protocol):
     def context_length(self) -> int | None: ...
 
     @property
-    def table_size(self) -> int:
-        """Rows in its embedding table. Models with one tokenizer may pad theirs to different sizes."""
-
-    @property
     def turns(self) -> Turns: ...
 
     @property
@@ -217,7 +212,7 @@ class Model(Protocol):
 
 
 class Models(Protocol):
-    """Models by role: "policy", "reference" (the policy before training), "average", and those under `roles`."""
+    """Models by role: "policy", "reference" (the policy before training), and those under `roles`."""
 
     ledger: Ledger
 

@@ -91,8 +91,7 @@ class Function(Reward):
             return Grade(None, feedback=result, failed=True)
         if result.score is None:
             return Grade(None)
-        answer = result.pred or response.strip() or None
-        return Grade(result.score, self._correct(result.score, result.acc), answer, result.feedback)
+        return Grade(result.score, self._correct(result.score, result.acc), result.pred or response.strip() or None)
 
     def _correct(self, score: float, acc: bool | None) -> bool | None:
         if self.verdict is False:

@@ -1,1 +1,0 @@
-progressive_rlvr: {arm: {roles: {teacher: rloo}}}
